@@ -1,0 +1,55 @@
+"""Exact regression on data that does not fit in memory, on Dask and Parquet."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from glr_dask.errors import (
+    ClusterError,
+    CollinearityWarning,
+    DataError,
+    PrecisionWarning,
+    SeparationWarning,
+    SkippedGroupsWarning,
+)
+from glr_dask.version import __version__
+
+if TYPE_CHECKING:
+    from glr_dask.estimators import *  # noqa: F403
+
+# ruff: noqa: F405
+__all__ = [
+    "GLM",
+    "GLMCV",
+    "ClusterError",
+    "CollinearityWarning",
+    "ConstrainedRegression",
+    "DataError",
+    "ElasticNet",
+    "ElasticNetCV",
+    "Lasso",
+    "LassoCV",
+    "LinearRegression",
+    "LogisticRegression",
+    "LogitLinearRegression",
+    "PerGroup",
+    "PrecisionWarning",
+    "Ridge",
+    "SeparationWarning",
+    "SkippedGroupsWarning",
+    "Statistics",
+    "__version__",
+    "load",
+    "scan_parquet",
+    "statistics",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import the estimators on first use: workers and `--help` should not wait for scikit-learn."""
+    if name in __all__:
+        return getattr(import_module("glr_dask.estimators"), name)
+    raise AttributeError(f"module 'glr_dask' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

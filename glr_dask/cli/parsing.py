@@ -1,0 +1,94 @@
+"""The small languages of the command line: lists, filters, requirements and settings."""
+
+from __future__ import annotations
+
+import math
+import operator
+import re
+from dataclasses import dataclass
+from typing import Any
+
+_FILTER = re.compile(
+    r"\s*(?P<column>`[^`]+`|[^<>=!`]+?)\s*(?P<operator><=|>=|==|!=|<|>|=|\snot\s+in\s|\sin\s)"
+    r"\s*(?P<value>[^<>=!\s].*?)\s*",
+    re.DOTALL,
+)
+_COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+_COMPARISONS |= {"==": operator.eq, "=": operator.eq, "!=": operator.ne}
+_MAX_LENGTH = 2_000
+METRICS = ("n_rows", "deviance", "rmse", "mae", "r2", "accuracy", "log_loss", "auc")
+
+
+def parse_list(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def parse_numbers(text: str) -> list[float]:
+    return list(map(float, parse_list(text)))
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"`" else text
+
+
+def parse_filter(text: str) -> tuple[str, str, Any]:
+    """`date>=2026-01-01` or `region in N,S`. Values stay text until the column's type is known."""
+    match = _FILTER.fullmatch(text.strip()) if len(text) <= _MAX_LENGTH else None
+    if match is None or _is_compound(match["value"]):
+        raise ValueError(
+            f"{text[:80]!r} is not one condition such as 'date>=2026-01-01' or 'region in N,S'. "
+            "Repeat the option for several, and quote a value that holds an operator."
+        )
+    comparison, value = " ".join(match["operator"].split()), match["value"]
+    if comparison.endswith("in"):
+        return (
+            _unquoted(match["column"]),
+            comparison,
+            list(map(_unquoted, parse_list(value.strip("()[]")))),
+        )
+    return _unquoted(match["column"]), comparison, _unquoted(value)
+
+
+def _is_compound(value: str) -> bool:
+    return re.search(r"[<>=]", re.sub(r"'[^']*'|\"[^\"]*\"", "", value)) is not None
+
+
+@dataclass(frozen=True)
+class Requirement:
+    text: str
+    metric: str
+    comparison: str
+    limit: float
+
+    def is_met(self, value: float) -> bool:
+        return not math.isnan(value) and _COMPARISONS[self.comparison](value, self.limit)
+
+
+def parse_requirement(text: str) -> Requirement:
+    match = re.fullmatch(r"(\w+)(<=|>=|==|!=|<|>|=)(.+)", "".join(text.split()))
+    if match is None or match[1] not in METRICS or math.isnan(float(match[3])):
+        raise ValueError(
+            f"{text[:80]!r} is not a test such as 'r2>=0.8' of one of {', '.join(METRICS)}."
+        )
+    return Requirement(text, match[1], match[2], float(match[3]))
+
+
+def parse_setting(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise ValueError(f"{name[:40]!r} must have the form NAME=VALUE.")
+    return name.strip(), value.strip()
+
+
+def parse_weight(text: str) -> tuple[str, float]:
+    name, value = parse_setting(text)
+    return name, float(value)
+
+
+def parse_bound(text: str) -> tuple[str, tuple[float | None, ...]]:
+    name, value = parse_setting(text)
+    if value.count(":") != 1:
+        raise ValueError(
+            f"{text[:80]!r} must have the form TERM=LOW:HIGH; either end may be empty."
+        )
+    return name, tuple(float(end) if end else None for end in value.split(":"))

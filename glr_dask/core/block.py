@@ -1,0 +1,113 @@
+"""Some rows, checked and ready for arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from glr_dask.core.levels import Coded
+
+_CENTRE_ROWS = 200  # A centre need only be near the mean.
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows with no missing or infinite value. Arrays may be views of the user's own: read only.
+
+    `numbers` holds the variables in one or more strips of shape (variables, rows), in any numeric
+    type. `key` is each row's fold or group. `share` is roughly the block's part of the dataset.
+    """
+
+    n_rows: int
+    numbers: tuple[np.ndarray, ...] = ()
+    sparse: sp.csr_array | None = None
+    categories: tuple[Coded, ...] = ()
+    targets: tuple[np.ndarray, ...] = ()
+    label: Coded | None = None
+    weight: np.ndarray | None = None
+    offset: np.ndarray | None = None
+    key: Coded | None = None
+    cluster: Coded | None = None
+    share: float = 1.0
+
+    @property
+    def total_weight(self) -> float:
+        return float(self.n_rows if self.weight is None else self.weight.sum())
+
+    def weighted(self, values: np.ndarray) -> np.ndarray:
+        return values if self.weight is None else values * self.weight
+
+    def centre(self) -> np.ndarray:
+        """A point near the weighted mean of the variables."""
+        if not self.numbers:
+            return np.empty(0)
+        if self.weight is not None:
+            shares = self.weight / self.weight.sum()
+            return np.concatenate([strip @ shares for strip in self.numbers])
+        step = 1 + self.n_rows // _CENTRE_ROWS
+        some = np.concatenate([strip[:, ::step] for strip in self.numbers], dtype=float)
+        return some[:, 0] + (some - some[:, :1]).mean(axis=1)
+
+    def with_targets_as_columns(self) -> Block:
+        """The block [X, y]: the targets, less any offset, or the label, join the features."""
+        targets = [y if self.offset is None else y - self.offset for y in self.targets]
+        return replace(
+            self,
+            numbers=(*self.numbers, *(y[None] for y in targets)),
+            categories=self.categories if self.label is None else (*self.categories, self.label),
+        )
+
+    def take(self, rows: np.ndarray | slice) -> Block:
+        """The rows at some positions. Levels stay, even if no row has them any more."""
+
+        def select(part: Any) -> Any:
+            if isinstance(part, tuple):
+                return tuple(select(item) for item in part)
+            if isinstance(part, np.ndarray) and part.ndim == 2:
+                contiguous = part.flags.c_contiguous and not isinstance(rows, slice)
+                return part.take(rows, axis=1) if contiguous else part[:, rows]  # type: ignore[arg-type]
+            return None if part is None else part[rows]
+
+        n_rows = len(range(self.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
+        parts = {name: select(getattr(self, name)) for name in _ROW_FIELDS}
+        return Block(n_rows, share=self.share * n_rows / max(self.n_rows, 1), **parts)
+
+    def stacked(self) -> Block:
+        """With the variables in one strip, which makes the block quick to cut many times."""
+        if len(self.numbers) < 2:
+            return self
+        return replace(self, numbers=(np.concatenate(self.numbers, dtype=float),))
+
+    def by_key(self) -> Iterator[tuple[Any, Block]]:
+        """The rows of each fold or group. Rows with no key all have the key None."""
+        if self.key is None:
+            yield None, self
+            return
+        order, counts = self.key.runs()
+        ordered = self.stacked().take(order)
+        ends = np.cumsum(counts).tolist()
+        for key, count, end in zip(self.key.levels.tolist(), counts.tolist(), ends, strict=True):
+            if count:
+                yield key, ordered.take(slice(end - count, end))
+
+    @staticmethod
+    def concatenate(blocks: Sequence[Block]) -> Block:
+        def join(parts: Sequence[Any]) -> Any:
+            if isinstance(parts[0], tuple):
+                return tuple(join(items) for items in zip(*parts, strict=True))
+            if isinstance(parts[0], Coded):
+                return Coded.concatenate(parts)
+            if sp.issparse(parts[0]):
+                return sp.vstack(parts, format="csr")
+            return None if parts[0] is None else np.concatenate(parts, axis=-1)
+
+        blocks = [block.stacked() for block in blocks]
+        parts = {name: join([getattr(block, name) for block in blocks]) for name in _ROW_FIELDS}
+        return Block(sum(block.n_rows for block in blocks), **parts)
+
+
+_ROW_FIELDS = [field.name for field in fields(Block) if field.name not in ("n_rows", "share")]

@@ -1,0 +1,206 @@
+"""A block's working columns U, and the three products that every method needs: Uw, U'v, U'WU."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import combinations
+from math import prod
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from glr_dask.core.block import Block
+from glr_dask.core.gram import Gram
+from glr_dask.core.layout import Layout
+from glr_dask.errors import DataError
+
+_FEW_CELLS = 4  # Up to here, BLAS on indicators beats a sparse product and its transposition.
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """`dense` is (monomials, rows). `cells` holds each row's cell in each factor."""
+
+    layout: Layout
+    dense: np.ndarray
+    sparse: sp.csr_array | None
+    cells: tuple[np.ndarray, ...]
+
+    @staticmethod
+    def of(block: Block, layout: Layout, centre: np.ndarray | None = None) -> Matrix:
+        """The working columns. `centre`, of shape (variables, rows), replaces the layout's."""
+        shape = layout.shape
+        centre = layout.centre[:, None] if centre is None else centre
+        strips = block.numbers if shape.variables else ()
+        # Keeping the input's memory order saves a transposition.
+        by_row = bool(strips) and len(strips[0]) > 8 and strips[0].strides[0] < strips[0].strides[1]
+        order = "F" if by_row and not shape.products else "C"
+        dense = np.empty((shape.n_dense, block.n_rows), order=order)  # type: ignore[call-overload]
+        dense[0] = 1.0
+        start = 0
+        for strip in strips:
+            stop = start + len(strip)
+            np.subtract(strip, centre[start:stop], out=dense[1 + start : 1 + stop])
+            start = stop
+        for column, left, right in shape.product_steps:
+            np.multiply(dense[left], dense[right], out=dense[column])
+
+        cells = []
+        for factor in shape.factors:
+            codes = [_codes(block, layout, c) for c in factor.categoricals]
+            single = len(codes) == 1
+            cells.append(codes[0] if single else np.ravel_multi_index(codes, layout.grid(factor)))
+        return Matrix(layout, dense, block.sparse if shape.sparse else None, tuple(cells))
+
+    def _slots(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray | None]]:
+        """Each monomial of each factor: its columns, each row's cell, and values other than 1."""
+        shape = self.layout.shape
+        for factor, span, cells in zip(shape.factors, self.layout.spans, self.cells, strict=True):
+            for slot, column in enumerate(shape.columns_of(factor)):
+                columns = slice(span.start + slot, span.stop, len(factor.monomials))
+                yield columns, cells, self.dense[column] if column else None
+
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        """Uw for each row w of `weights`: (k, columns) to (k, rows)."""
+        shape = self.layout.shape
+        result = weights[:, : shape.n_dense] @ self.dense
+        if self.sparse is not None:
+            result += (self.sparse @ weights[:, shape.n_dense : shape.n_numeric].T).T
+        for columns, cells, values in self._slots():
+            result += _product(weights[:, columns].take(cells, axis=1), values)
+        return result
+
+    def times_by_row(self, weights: np.ndarray, choice: np.ndarray) -> np.ndarray:
+        """Uw, where row i takes the weights `weights[choice[i]]`."""
+        n_dense, others = len(self.dense), self.other_columns().tocoo()
+        products = others.data * weights[choice[others.row], n_dense + others.col]
+        result = np.einsum("jn,nj->n", self.dense, weights[choice, :n_dense])
+        return result + np.bincount(others.row, products, len(choice))
+
+    def quadratic_forms(self, square: np.ndarray) -> np.ndarray:
+        """u'Mu for each row u."""
+        n_dense, others = len(self.dense), self.other_columns()
+        forms, step = np.empty(self.dense.shape[1]), max(1, (1 << 21) // len(square))
+        for rows in (slice(start, start + step) for start in range(0, len(forms), step)):
+            dense, rest = self.dense[:, rows].T, others[rows]
+            half = dense @ square[:n_dense] + rest @ square[n_dense:]
+            forms[rows] = np.vecdot(half[:, :n_dense], dense) + (rest * half[:, n_dense:]).sum(
+                axis=1
+            )
+        return forms
+
+    def transposed_times(self, vectors: np.ndarray) -> np.ndarray:
+        """U'v for each row v of `vectors`: (k, rows) to (k, columns)."""
+        shape = self.layout.shape
+        result = np.empty((len(vectors), self.layout.width))
+        result[:, : shape.n_dense] = vectors @ self.dense.T
+        if self.sparse is not None:
+            result[:, shape.n_dense : shape.n_numeric] = (self.sparse.T @ vectors.T).T
+        for columns, cells, values in self._slots():
+            for sums, vector in zip(result[:, columns], vectors, strict=True):
+                sums[:] = np.bincount(cells, _product(vector, values), len(sums))
+        return result
+
+    def squared(self) -> Matrix:
+        """The matrix of squared entries."""
+        sparse = None if self.sparse is None else self.sparse.power(2)
+        return replace(self, dense=np.square(self.dense), sparse=sparse)
+
+    def other_columns(self) -> sp.csr_array:
+        """The columns after the dense ones, as a sparse matrix (rows, columns)."""
+        if self.sparse is not None:
+            return self.sparse
+        n_dense, n_rows = self.dense.shape
+        slots = list(self._slots())
+        indices, data = np.empty((n_rows, len(slots)), np.int32), np.ones((n_rows, len(slots)))
+        for slot, (columns, cells, values) in enumerate(slots):
+            indices[:, slot] = _product(cells, None if columns.step == 1 else columns.step) + (
+                columns.start - n_dense
+            )
+            if values is not None:
+                data[:, slot] = values
+        starts = np.arange(n_rows + 1, dtype=np.int32) * len(slots)
+        size = (n_rows, self.layout.width - n_dense)
+        return sp.csr_array((data.ravel(), indices.ravel(), starts), shape=size)
+
+    def gram(self, weight: np.ndarray | None = None, rough: bool = False) -> Gram:
+        """U'WU for weights that are not negative. `rough` allows float32 in the dense part."""
+        scaled = self.dense
+        if weight is not None:
+            scaled = np.empty_like(self.dense, dtype=np.float32 if rough else float)
+            np.multiply(self.dense, np.sqrt(weight), out=scaled, casting="same_kind")
+        square = (scaled @ scaled.T).astype(float, copy=False)
+        if self.sparse is not None:
+            weighted = self.sparse if weight is None else self.sparse * weight[:, None]
+            cross = weighted.T @ self.dense.T
+            square = np.block([[square, cross.T], [cross, (weighted.T @ self.sparse).toarray()]])
+        if not self.cells:
+            return Gram(square)
+
+        shape = self.layout.shape
+        factors = [
+            _Indicators(cells, prod(self.layout.grid(f)), self.dense, shape.columns_of(f))
+            for f, cells in zip(shape.factors, self.cells, strict=True)
+        ]
+        many_cells = any(factor.size > _FEW_CELLS for factor in factors)
+        by_row = np.ascontiguousarray(self.dense.T) if many_cells else self.dense.T
+        return Gram(
+            square,
+            tuple(factor.cross(by_row, weight) for factor in factors),
+            tuple(left.table(right, weight) for left, right in combinations(factors, 2)),
+        )
+
+
+class _Indicators:
+    """One factor's columns, as codes rather than dummies."""
+
+    def __init__(self, cells: np.ndarray, size: int, dense: np.ndarray, columns: list[int]) -> None:
+        self.cells, self.size = cells, size
+        self.values = [dense[column] if column else None for column in columns]
+
+    def cross(self, numeric: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
+        sums = [
+            sum_by_code(self.cells, self.size, _product(weight, values)) @ numeric
+            for values in self.values
+        ]
+        return np.stack(sums, axis=1)
+
+    def table(self, other: _Indicators, weight: np.ndarray | None) -> np.ndarray:
+        joint = self.cells * other.size
+        joint += other.cells
+        table = np.empty((self.size, len(self.values), other.size, len(other.values)))
+        for i, left in enumerate(self.values):
+            for j, right in enumerate(other.values):
+                values = _product(_product(weight, left), right)
+                sums = np.bincount(joint, values, self.size * other.size)
+                table[:, i, :, j] = sums.reshape(self.size, other.size)
+        return table
+
+
+def sum_by_code(codes: np.ndarray, size: int, weight: np.ndarray | None) -> sp.csc_array:
+    """The matrix (size, rows) that adds up the weighted rows of each code."""
+    weight = np.ones(len(codes)) if weight is None else weight
+    if size <= _FEW_CELLS:
+        return (codes == np.arange(size)[:, None]) * weight
+    return sp.csc_array((weight, codes, np.arange(len(codes) + 1)), shape=(size, len(codes)))
+
+
+def _product(left: Any, right: Any) -> Any:
+    """A product in which None stands for 1."""
+    if left is None or right is None:
+        return right if left is None else left
+    return left * right
+
+
+def _codes(block: Block, layout: Layout, categorical: int) -> np.ndarray:
+    column, levels = block.categories[categorical], layout.levels[categorical]
+    codes = column.codes_in(levels)
+    if codes is not column.codes and codes.min(initial=0) < 0:
+        raise DataError(
+            f"Column {layout.shape.categoricals[categorical]!r} has a level that an earlier pass "
+            "did not see, so the data gives other rows at each pass. Fit with persist=True, or "
+            "write the rows to Parquet first."
+        )
+    return codes

@@ -1,0 +1,89 @@
+"""Sums of the rows' scores, the middle of a sandwich covariance."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from glr_dask.core.block import Block
+from glr_dask.core.derivatives import Likelihood, response
+from glr_dask.core.levels import positions, union
+from glr_dask.core.matrix import Matrix, sum_by_code
+
+
+def _slopes(block: Block, rows: Matrix, likelihood: Likelihood, weights: np.ndarray) -> np.ndarray:
+    """Each row's derivative of the loss in each output's η."""
+    family, eta = likelihood.family, rows.times(weights)
+    if block.offset is not None:
+        eta += block.offset
+    y = np.array(block.targets) if block.targets else response(block, family, likelihood.classes, 0)
+    return family.row_loss(y, eta).slope
+
+
+def row_products(
+    block: Block, likelihood: Likelihood, weights: np.ndarray, frequency: bool, coupled: bool
+) -> np.ndarray:
+    """Σ ss' over the rows' scores s, as (outputs, columns, outputs, columns).
+
+    Unless the outputs are `coupled`, as classes are, only each one's own block is filled.
+    """
+    rows = Matrix.of(block, likelihood.layout)
+    slopes = _slopes(block, rows, likelihood, weights)
+    meat = np.zeros(weights.shape * 2)
+    for i, j in np.ndindex(len(weights), len(weights)):
+        if i == j or (coupled and i < j):
+            products = block.weighted(slopes[i] * slopes[j])
+            products = products if frequency else block.weighted(products)
+            for sign in (1, -1) if i != j else (1,):
+                gram = rows.gram((sign * products).clip(0))
+                meat[i, :, j] += sign * gram.matrix(likelihood.layout)
+            meat[j, :, i] = meat[i, :, j]
+    return meat
+
+
+@dataclass(frozen=True, eq=False)
+class ClusterScores:
+    """Each cluster's summed scores: dense columns, and the others sparsely, output by output."""
+
+    clusters: np.ndarray
+    dense: np.ndarray
+    others: sp.csr_array
+
+    @staticmethod
+    def of(block: Block, likelihood: Likelihood, weights: np.ndarray) -> ClusterScores:
+        assert block.cluster is not None
+        cluster, rows = block.cluster.pruned(), Matrix.of(block, likelihood.layout)
+        slopes = block.weighted(_slopes(block, rows, likelihood, weights))
+        gathers = [sum_by_code(cluster.codes, len(cluster.levels), slope) for slope in slopes]
+        by_row, others = np.ascontiguousarray(rows.dense.T), rows.other_columns()
+        return ClusterScores(
+            cluster.levels,
+            np.stack([gather @ by_row for gather in gathers], axis=1),
+            sp.hstack([sp.csr_array(gather) @ others for gather in gathers], format="csr"),
+        )
+
+    def __add__(self, other: ClusterScores) -> ClusterScores:
+        clusters = union(self.clusters, other.clusters)
+        dense = np.zeros((len(clusters), *self.dense.shape[1:]))
+        others = sp.csr_array((len(clusters), self.others.shape[1]))
+        for side in (self, other):
+            places = positions(side.clusters, clusters)
+            for start in range(0, len(places), 1 << 14):
+                part = slice(start, start + (1 << 14))
+                dense[places[part]] += side.dense[part]
+            others = others + sp.csr_array(sum_by_code(places, len(clusters), None)) @ side.others
+        return ClusterScores(clusters, dense, others)
+
+    def products(self) -> tuple[np.ndarray, int]:
+        """Σ ss' over the clusters, shaped as `row_products` is, and the number of clusters."""
+        count, outputs, n_dense = self.dense.shape
+        dense = self.dense.reshape(count, -1)
+        cross = self.others.T @ dense
+        whole = np.block(
+            [[dense.T @ dense, cross.T], [cross, (self.others.T @ self.others).toarray()]]
+        )
+        first, rest = np.split(np.arange(len(whole)), [outputs * n_dense])
+        order = np.hstack([first.reshape(outputs, -1), rest.reshape(outputs, -1)])
+        return whole[np.ix_(order.ravel(), order.ravel())].reshape(order.shape * 2), count

@@ -1,0 +1,85 @@
+"""The first pass of an iterative fit: all that can be learnt with no coefficients in hand."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import logsumexp
+
+from glr_dask.core.block import Block
+from glr_dask.core.families import Family
+from glr_dask.core.layout import Shape
+from glr_dask.core.moments import Margins, Moments
+from glr_dask.errors import DataError
+
+MAX_CLASSES = 1_000
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """The moments of [X, y], two sums that the family needs, and a sample to start from.
+
+    `exposure` is log Σ w·exp(offset).
+    """
+
+    moments: Moments | Margins
+    likelihood_term: float
+    exposure: float
+    sample: tuple[Block, ...] = ()
+
+    def __add__(self, other: Survey) -> Survey:
+        return Survey(
+            self.moments + other.moments,  # type: ignore[operator]
+            self.likelihood_term + other.likelihood_term,
+            float(np.logaddexp(self.exposure, other.exposure)),
+            self.sample + other.sample,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Surveyor:
+    """With no width `limit`, only margins are kept. `sample_rows` is for the whole dataset."""
+
+    shape: Shape
+    family: Family
+    frequency: bool
+    limit: int | None
+    sample_rows: int = 0
+
+    def __call__(self, block: Block) -> Survey:
+        if block.label is not None:
+            _require_classes(block.label.levels)
+        least_squares = self.family.least_squares
+        joint = (block if least_squares else replace(block, offset=None)).with_targets_as_columns()
+        limit = self.limit
+        moments = (
+            Margins.of(joint, self.shape) if limit is None else Moments.of(joint, self.shape, limit)
+        )
+        term, exposure = 0.0, np.log(moments.weight)
+        if block.targets:
+            prior = 1.0 if self.frequency or block.weight is None else block.weight
+            terms = self.family.likelihood_term(block.targets[0], prior)
+            term = (block.weighted(terms) if self.frequency else terms).sum()
+        if block.offset is not None and not least_squares:
+            exposure = logsumexp(block.offset, b=block.weight)
+        return Survey(moments, float(term), float(exposure), self._sample(block))
+
+    def _sample(self, block: Block) -> tuple[Block, ...]:
+        """One row from each of some equal runs, weighted to stand for its run."""
+        count = min(int(np.ceil(self.sample_rows * block.share)), block.n_rows // 8)
+        if not count:
+            return ()
+        run = block.n_rows / count
+        rows = (np.arange(count) + np.random.default_rng(block.n_rows).random(count)) * run
+        sample = block.take(rows.astype(np.intp)).stacked()
+        weight = sample.weighted(np.full(count, run))
+        return (replace(sample, weight=weight, key=None, cluster=None),)
+
+
+def _require_classes(labels: np.ndarray) -> None:
+    if labels.dtype == float and (labels % 1).any() or len(labels) > MAX_CLASSES:
+        raise DataError(
+            f"Unknown label type: the target is continuous, or has over {MAX_CLASSES:,} classes. "
+            'For proportions use GLM(family="binomial"), and for amounts LinearRegression.'
+        )

@@ -1,0 +1,1 @@
+"""From columns to terms to `Block`s. A design is frozen and storable: fit and predict share it."""

@@ -1,0 +1,268 @@
+"""Three ways to make a design's terms: plain columns, polynomials and formulas."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
+from math import comb, prod
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from glr_dask.core.layout import Factor, Monomial, Shape, divisors
+from glr_dask.core.moments import MAX_WIDTH
+from glr_dask.design.design import Design, Roles, Term, is_array
+from glr_dask.design.expressions import MAX_DEGREE, Expression
+from glr_dask.design.formula import Formula, parse_formula
+from glr_dask.errors import DataError, listing, require_choice
+from glr_dask.sources.columns import Kind, kind_of, loose
+from glr_dask.sources.source import Source
+
+_NARROW_SPARSE = 64  # Up to this width, sparse columns are quicker dense, and can be centred.
+
+
+@dataclass(frozen=True)
+class Specification:
+    """The terms that the user asked for."""
+
+    features: Sequence[str] | None = None
+    categorical: Sequence[str] | None = None
+    degree: int = 1
+    formula: str | None = None
+    fit_intercept: bool = True
+    missing: str = "error"
+
+    def __post_init__(self) -> None:
+        require_choice("missing", self.missing, ("error", "drop"))
+        require_choice("fit_intercept", self.fit_intercept, (True, False))
+        if not isinstance(self.degree, Integral) or not 1 <= self.degree <= MAX_DEGREE:
+            raise ValueError(
+                f"degree must be a whole number from 1 to {MAX_DEGREE}, not {self.degree!r}."
+            )
+        if self.formula is not None and (self.features is not None or self.degree != 1):
+            raise ValueError(
+                "A formula stands instead of features and degree: give one or the other."
+            )
+
+
+def as_names(names: Any) -> list[str]:
+    if names is None:
+        return []
+    return [names] if isinstance(names, str) else [str(name) for name in names]
+
+
+def build_design(
+    source: Source, specification: Specification, roles: Roles, classify: bool = False
+) -> Design:
+    """Look the columns up, and make the terms. With `classify`, the target is a label."""
+    builder = _Builder(source, specification)
+    formula = None if specification.formula is None else parse_formula(specification.formula)
+    targets = (
+        [builder.number(target) for target in formula.targets] if formula and not classify else []
+    )
+    if formula is not None:
+        if roles.targets:
+            raise ValueError("The formula names the target, so y must be left out.")
+        roles = replace(roles, targets=tuple(targets or map(_label_of, formula.targets)))
+    if classify:
+        if len(roles.targets) != 1:
+            raise DataError(
+                f"y should be a 1d array of labels, but has {len(roles.targets)} columns."
+            )
+        roles = replace(roles, targets=(), label=roles.targets[0])
+    roles = builder.roles(roles)
+
+    if formula is not None:
+        builder.add_formula(formula)
+    else:
+        builder.add_features(roles)
+    return builder.design(roles, specification.fit_intercept and (not formula or formula.intercept))
+
+
+def _label_of(target: str | Expression) -> str:
+    name = target if isinstance(target, str) else target.categorical
+    if name is None:
+        raise ValueError("The left side of a classifier's formula must be a column of labels.")
+    return name
+
+
+class _Builder:
+    def __init__(self, source: Source, specification: Specification) -> None:
+        self.source, self.specification = source, specification
+        self.declared = {loose(source.find(n)) for n in as_names(specification.categorical)}
+        self.variables: dict[str, int] = {}
+        self.categoricals: dict[str, int] = {}
+        self.sparse: tuple[str, ...] = ()
+        self.terms: list[Term] = []
+        self.kinds: dict[str, str] = {}
+        self.expressions: dict[str, Expression] = {}
+        self.inferred: list[str] = []
+        self.features: dict[str, None] = {}
+
+    def look_up(self, name: str, as_category: bool = False) -> tuple[str, Any]:
+        """A column's name in the design, and its type."""
+        found = self.source.find(name)
+        column_type = self.source.column_type(found, as_category)
+        if kind_of(column_type) is Kind.NESTED:
+            raise DataError(
+                f"Column {found!r} has the type {column_type}, which is nested or not a value "
+                "that a model can use. Flatten or convert it, or leave it out of features=[...]."
+            )
+        self.kinds[found] = kind_of(column_type).value
+        return found, column_type
+
+    def number(self, name: str | Expression) -> str:
+        if isinstance(name, Expression):
+            if name.categorical is not None:
+                raise ValueError(f"{name.text} cannot be the target of this model.")
+            for column in name.columns:
+                self.kinds[column] = self.kinds[self.number(column)]
+            self.expressions[name.text] = name
+            return name.text
+        if name in self.expressions:
+            return name
+        found, column_type = self.look_up(name)
+        if kind_of(column_type) is Kind.TEXT:
+            raise DataError(
+                f"Column {found!r} holds text, but is needed as numbers. Convert it to a numeric "
+                "type; if it holds class labels, use LogisticRegression."
+            )
+        return found
+
+    def roles(self, roles: Roles) -> Roles:
+        def category(name: str) -> str:
+            return self.look_up(name, as_category=True)[0]
+
+        return Roles(
+            tuple(map(self.number, roles.targets)),
+            roles.label and category(roles.label),
+            roles.weight and self.number(roles.weight),
+            roles.offset and self.number(roles.offset),
+            roles.cluster and category(roles.cluster),
+            tuple(map(category, roles.keys)),
+        )
+
+    def variable(self, name: str) -> int:
+        return self.variables.setdefault(name, len(self.variables))
+
+    def column(self, name: str, as_category: bool = False) -> Term:
+        """The term of a plain column."""
+        as_category = as_category or loose(name) in self.declared
+        name, column_type = self.look_up(name, as_category)
+        self.features[name] = None
+        encoded = not isinstance(column_type, np.dtype) and pa.types.is_dictionary(column_type)
+        if not (as_category or encoded or kind_of(column_type) is Kind.TEXT):
+            return Term((name.strip(),), (self.variable(name),))
+        if not (as_category or encoded):
+            self.inferred.append(name)
+        return Term((self.categoricals.setdefault(name, len(self.categoricals)),))
+
+    def add_features(self, roles: Roles) -> None:
+        source, given, degree = self.source, self.specification.features, self.specification.degree
+        taken = [name for name in (*roles.numbers, *roles.categories) if not is_array(name)]
+        names = (
+            source.default_columns() if given is None else list(map(source.find, as_names(given)))
+        )
+        if given is None and taken:
+            others = {_same_column(name, names) for name in taken}
+            names = [name for name in names if name not in others]
+        if given is None and source.array_width == 0:
+            raise DataError(
+                f"X has 0 feature(s) (shape=({getattr(source, 'n_rows', 0)}, 0)) while a minimum of 1 is required. "
+                "Pass features=[] to fit the intercept alone."
+            )
+        if given is not None:
+            _require_distinct(names, [*roles.targets, roles.label])
+        if source.is_sparse and degree == 1 and not self.declared and len(names) > _NARROW_SPARSE:
+            self.sparse = tuple(names)
+            return
+        self.terms = [self.column(name) for name in names]
+        _require_few(comb(len(self.variables) + degree, degree) if degree > 1 else 0)
+        spellings = [name.strip() for name in self.variables]
+        for size in range(2, degree + 1):
+            for monomial in combinations_with_replacement(range(len(spellings)), size):
+                powers = Counter(monomial).items()
+                parts = (spellings[v] + (f"^{n}" if n > 1 else "") for v, n in powers)
+                self.terms.append(Term(tuple(parts), monomial))
+
+    def add_formula(self, formula: Formula) -> None:
+        _require_few(len(formula.terms))
+        for factors in formula.terms:
+            parts = list(map(self.factor, factors))
+            monomial = tuple(sorted(v for part in parts for v in part.monomial))
+            spelling = dict.fromkeys(piece for part in parts for piece in part.parts)
+            self.terms.append(Term(tuple(spelling), monomial))
+
+    def factor(self, factor: str | Expression) -> Term:
+        if isinstance(factor, str):
+            return self.column(factor)
+        if factor.categorical is not None:
+            return self.column(factor.categorical, as_category=True)
+        self.features |= dict.fromkeys(map(self.source.find, factor.columns))
+        # A plain product is built from centred variables, which keeps its digits.
+        names = map(self.number, factor.factors or [factor])
+        return Term((factor.text,), tuple(map(self.variable, names)))
+
+    def design(self, roles: Roles, intercept: bool) -> Design:
+        slots: dict[tuple[int, ...], list[Monomial]] = {}
+        for term in self.terms:
+            if term.categoricals:
+                slots.setdefault(tuple(sorted(term.categoricals)), []).append(term.monomial)
+        higher = _with_divisors(term.monomial for term in self.terms if len(term.monomial) > 1)
+        shape = Shape(
+            tuple(self.variables),
+            tuple(monomial for monomial in higher if len(monomial) > 1),
+            self.sparse,
+            tuple(self.categoricals),
+            tuple(Factor(members, _with_divisors(own)) for members, own in slots.items()),
+        )
+        specification = self.specification
+        return Design(
+            shape,
+            tuple(self.terms),
+            self.sparse or tuple(self.features),
+            roles,
+            self.kinds,
+            intercept,
+            specification.missing,
+            specification.formula,
+            self.expressions,
+            tuple(self.inferred),
+            features_given=specification.features is not None or specification.formula is not None,
+            array_width=self.source.array_width,
+            several_targets=len(roles.targets) > 1 or roles.targets == ("<y>0",),
+        )
+
+
+def _same_column(name: str, columns: Sequence[str]) -> str | None:
+    """A role's column among the default ones, which may spell it another way."""
+    return name if name in columns else next((c for c in columns if loose(c) == loose(name)), None)
+
+
+def _with_divisors(monomials: Iterable[Monomial]) -> tuple[Monomial, ...]:
+    found: set[Monomial] = set()
+    for monomial in monomials:
+        _require_few(max(len(found), prod(n + 1 for n in Counter(monomial).values())))
+        found.update(divisor for divisor, _, _ in divisors(monomial))
+    return tuple(sorted(found, key=lambda monomial: (len(monomial), monomial)))
+
+
+def _require_few(n_products: int) -> None:
+    if n_products > MAX_WIDTH:
+        raise DataError(
+            f"The degree or formula makes {n_products:,} terms or more, past the limit of "
+            f"{MAX_WIDTH:,}. Lower the degree, or use fewer features."
+        )
+
+
+def _require_distinct(features: Sequence[str], targets: Sequence[str | None]) -> None:
+    repeated = [name for name, count in Counter(features).items() if count > 1]
+    if repeated:
+        raise ValueError(f"features names {listing(repeated)} more than once.")
+    leaked = set(features) & set(targets)
+    if leaked:
+        raise ValueError(f"The target {listing(leaked)} is also in features. Leave it out.")

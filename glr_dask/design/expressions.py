@@ -1,0 +1,134 @@
+"""The row-wise arithmetic that a formula may hold. It is interpreted here, and never executed."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+FUNCTIONS: dict[str, Any] = {
+    "I": np.positive,
+    **{
+        name: getattr(np, name)
+        for name in (
+            *("log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "square", "abs", "sign"),
+            *("sin", "cos", "tan", "tanh", "floor", "ceil", "minimum", "maximum"),
+        )
+    },
+}
+_OPERATORS: dict[type, Any] = {
+    **{ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide},
+    **{ast.Pow: np.power, ast.Mod: np.mod, ast.FloorDiv: np.floor_divide},
+    **{ast.USub: np.negative, ast.UAdd: np.positive, ast.Eq: np.equal, ast.NotEq: np.not_equal},
+    **{ast.Lt: np.less, ast.LtE: np.less_equal, ast.Gt: np.greater, ast.GtE: np.greater_equal},
+}
+_NEED_ALL_ROWS = {"center", "scale", "standardize", "poly", "bs", "cr", "cc", "cs", "lag", "rank"}
+_NEED_ALL_ROWS |= {"mean", "std", "var", "sum", "min", "max", "median", "cumsum", "diff", "shift"}
+_MAX_NODES = 200
+MAX_DEGREE = 30
+
+Lookup = Callable[[str], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Expression:
+    """Python syntax over columns, in which odd names stand in back quotes."""
+
+    text: str
+
+    def __post_init__(self) -> None:
+        if self.categorical is None:
+            self.columns  # noqa: B018 - Interpreting it once refuses whatever is not allowed.
+
+    @cached_property
+    def _parsed(self) -> tuple[ast.expr, dict[str, str]]:
+        quoted: dict[str, str] = {}
+
+        def stand_in(match: re.Match[str]) -> str:
+            quoted[f"_quoted_{len(quoted)}_"] = match[1]
+            return f"_quoted_{len(quoted) - 1}_"
+
+        try:
+            tree = ast.parse(re.sub("`([^`]*)`", stand_in, self.text).strip(), mode="eval").body
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            raise ValueError(f"The formula's term {self.text!r} cannot be parsed.") from None
+        if sum(1 for _ in ast.walk(tree)) > _MAX_NODES:
+            raise ValueError(f"The formula's term {self.text[:40]!r}... is too long.")
+        return tree, quoted
+
+    def _name(self, node: ast.Name) -> str:
+        return self._parsed[1].get(node.id, node.id)
+
+    @property
+    def categorical(self) -> str | None:
+        """The column of `C(column)`."""
+        match self._parsed[0]:
+            case ast.Call(ast.Name("C"), [ast.Name() as column], []):
+                return self._name(column)
+        return None
+
+    @property
+    def factors(self) -> list[str] | None:
+        """The columns, with repeats, of a plain product such as `I(a**2 * b)`."""
+        return self._factors(self._parsed[0])
+
+    def _factors(self, node: ast.expr) -> list[str] | None:
+        match node:
+            case ast.Name():
+                return [self._name(node)]
+            case ast.Call(ast.Name("I"), [inner], []):
+                return self._factors(inner)
+            case ast.BinOp(base, ast.Pow(), ast.Constant(int(power))) if 0 < power <= MAX_DEGREE:
+                found = self._factors(base)
+                return found * power if found and len(found) * power <= MAX_DEGREE else None
+            case ast.BinOp(left, ast.Mult(), right):
+                first, second = self._factors(left), self._factors(right)
+                return first + second if first and second else None
+        return None
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        seen: dict[str, np.ndarray] = {}
+        self.evaluate(lambda name: seen.setdefault(name, np.ones(1)))
+        if not seen:
+            raise ValueError(f"The formula's term {self.text!r} uses no column.")
+        return tuple(seen)
+
+    def evaluate(self, column: Lookup) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return self._value(self._parsed[0], column)
+
+    def _value(self, node: ast.expr, column: Lookup) -> np.ndarray:
+        match node:
+            case ast.Name():
+                return np.asarray(column(self._name(node)), float)
+            case ast.Constant(int(number) | float(number)) if abs(number) < 1e308:
+                return np.asarray(number, float)
+            case ast.UnaryOp(operator, operand):
+                function, operands = _OPERATORS.get(type(operator)), [operand]
+            case ast.BinOp(left, operator, right) | ast.Compare(left, [operator], [right]):
+                function, operands = _OPERATORS.get(type(operator)), [left, right]
+            case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("np"), name), operands, []):
+                function = FUNCTIONS.get(name)
+            case _:
+                function, operands = None, []
+        if function is None or function.nin != len(operands):
+            raise ValueError(f"The formula's term {self.text!r} is not allowed: {_reason(node)}")
+        return np.asarray(function(*(self._value(each, column) for each in operands)), float)
+
+
+def _reason(node: ast.expr) -> str:
+    name = ast.unparse(node.func).rsplit(".", 1)[-1] if isinstance(node, ast.Call) else ""
+    if name in _NEED_ALL_ROWS:
+        return (
+            f"{name}() depends on other rows, so its value would change with the chunking. "
+            "Compute the column beforehand, or write the constants out, as in I(x - 3.5)."
+        )
+    if name == "C":
+        return "C() takes one column and stands alone. Pin a level with reference={column: level}."
+    return f"use numbers, arithmetic, comparisons and the functions {', '.join(FUNCTIONS)}."

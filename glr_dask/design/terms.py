@@ -1,0 +1,159 @@
+"""The coefficients of a design, once its levels are known: their names, columns and penalties."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import product
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from glr_dask.core.layout import Layout
+from glr_dask.core.levels import label
+from glr_dask.core.penalty import Penalty
+from glr_dask.design.design import Design, Term
+from glr_dask.errors import DataError, suggestion
+from glr_dask.sources.columns import loose
+
+INTERCEPT = "Intercept"
+
+
+@dataclass(frozen=True)
+class Coding:
+    """The settings that decide which levels get a coefficient, and how each is penalised."""
+
+    penalised: bool = False
+    reference: Mapping[str, Any] | None = None
+    penalty_weights: Mapping[str, float] | None = None
+    bounds: Mapping[str, tuple[float | None, float | None]] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """Every coefficient, the intercept first. `penalty` is that of strength 1."""
+
+    names: list[str]
+    columns: np.ndarray
+    penalty: Penalty
+
+    @staticmethod
+    def of(design: Design, layout: Layout, coding: Coding) -> Terms:
+        shape = design.shape
+        weights = {_key(name): value for name, value in (coding.penalty_weights or {}).items()}
+        references = _references(layout, coding.reference or {})
+        names, columns = ([INTERCEPT], [0]) if design.intercept else ([], [])
+        spans: dict[str, slice] = {}
+        present = {(frozenset(term.categoricals), term.monomial) for term in design.terms}
+        constant_is_spanned = design.intercept
+        for term in design.terms:
+            if not term.categoricals:
+                names.append(":".join(map(str, term.parts)))
+                columns.append(shape.index[term.monomial])
+                continue
+            title = ":".join(
+                p if isinstance(p, str) else shape.categoricals[p].strip() for p in term.parts
+            )
+            dropped = {}
+            if not (coding.penalised and weights.get(_key(title), 1)):
+                # R's rule: a level is redundant if the term without its categorical is present.
+                for c in term.categoricals:
+                    rest = (frozenset(term.categoricals) - {c}, term.monomial)
+                    if rest in present or (rest == (frozenset(), ()) and constant_is_spanned):
+                        dropped[c] = references[c]
+                constant_is_spanned |= len(term.parts) == 1
+            cells, places = _cells(term, layout, dropped)
+            spans[title] = slice(len(names), len(names) + len(cells))
+            names += cells
+            columns += places
+        names += shape.sparse
+        places = np.r_[columns, shape.n_dense : shape.n_numeric].astype(np.intp)
+        return Terms(names, places, _unit_penalty(names, spans, design.intercept, coding))
+
+
+def _key(name: str) -> str:
+    return str(name).replace(" ", "").casefold()
+
+
+def _cells(term: Term, layout: Layout, dropped: Mapping[int, int]) -> tuple[list[str], list[int]]:
+    """The names and working columns of a categorical term's coefficients."""
+    shape, members = layout.shape, tuple(sorted(term.categoricals))
+    place = [factor.categoricals for factor in shape.factors].index(members)
+    factor = shape.factors[place]
+    kept = {c: [i for i in range(len(layout.levels[c])) if i != dropped.get(c)] for c in members}
+
+    def spellings(part: str | int) -> list[str]:
+        if isinstance(part, str):
+            return [part]
+        name, levels = shape.categoricals[part].strip(), layout.levels[part]
+        return [f"{name}[{label(level)}]" for level in levels[kept[part]].tolist()]
+
+    span = layout.spans[place]
+    table = np.arange(span.start, span.stop).reshape(*layout.grid(factor), -1)
+    table = table[..., factor.monomials.index(term.monomial)][np.ix_(*kept.values())]
+    table = table.transpose([members.index(c) for c in term.categoricals])
+    return list(map(":".join, product(*map(spellings, term.parts)))), table.ravel().tolist()
+
+
+def _references(layout: Layout, pinned: Mapping[str, Any]) -> list[int]:
+    """The position of each categorical's reference level."""
+    categoricals = layout.shape.categoricals
+    references, known = [0] * len(categoricals), list(map(loose, categoricals))
+    for name, level in pinned.items():
+        if loose(name) not in known:
+            advice = suggestion(name, categoricals) if categoricals else "There are none."
+            raise ValueError(
+                f"reference names {name!r}, which is not a categorical feature. {advice}"
+            )
+        c = categoricals.index(name) if name in categoricals else known.index(loose(name))
+        labels = list(map(label, layout.levels[c].tolist()))
+        if label(level) not in labels:
+            raise DataError(
+                f"The reference level {level!r} is not among the rows used of column {name!r}. "
+                f"{suggestion(label(level), labels)}"
+            )
+        references[c] = labels.index(label(level))
+    return references
+
+
+def _unit_penalty(
+    names: list[str], spans: Mapping[str, slice], intercept: bool, coding: Coding
+) -> Penalty:
+    penalty = Penalty.none(len(names))
+    penalty.l1[intercept:] = 1.0
+
+    def entries(parameter: str, settings: Mapping[str, Any] | None) -> list[tuple[Any, Any]]:
+        """Where each setting applies. A single level's comes last, to override its column's."""
+        if not settings:
+            return []
+        exact: dict[str, Any] = {name: i for i, name in enumerate(names) if i >= intercept}
+        exact |= spans
+        relaxed = {_key(name): place for name, place in exact.items()}
+        for name in settings:
+            if _key(name) not in relaxed:
+                raise ValueError(
+                    f"{parameter} names {name!r}, which is not a term. {suggestion(str(name), exact)}"
+                )
+        found = [(exact.get(name, relaxed[_key(name)]), value) for name, value in settings.items()]
+        return sorted(found, key=lambda entry: isinstance(entry[0], int))
+
+    for place, factor in entries("penalty_weights", coding.penalty_weights):
+        if not isinstance(factor, Real) or not 0 <= float(factor) < np.inf:
+            raise ValueError(f"penalty_weights must be finite numbers, 0 or more, not {factor!r}.")
+        penalty.l1[place] = factor
+    penalty.l2[:] = penalty.l1
+    for place, ends in entries("bounds", coding.bounds):
+        penalty.low[place], penalty.high[place] = _interval(ends)
+    return penalty
+
+
+def _interval(ends: Any) -> tuple[float, float]:
+    try:
+        low, high = ends
+        low, high = -np.inf if low is None else float(low), np.inf if high is None else float(high)
+    except (TypeError, ValueError):
+        low = high = np.nan
+    if not low <= high or np.inf in (low, -high):
+        raise ValueError(f"bounds must be pairs (low, high) with low <= high, not {ends!r}.")
+    return low, high

@@ -1,0 +1,221 @@
+"""Fitting, and the parameters that the estimators share."""
+
+from __future__ import annotations
+
+import os
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
+
+from glr_dask.core.levels import label
+from glr_dask.design.building import Specification, build_design
+from glr_dask.design.design import Roles
+from glr_dask.design.encoding import Encoder
+from glr_dask.design.hashing import RandomFolds
+from glr_dask.errors import (
+    CollinearityWarning,
+    DataError,
+    SeparationWarning,
+    SkippedGroupsWarning,
+    listing,
+    require_choice,
+)
+from glr_dask.estimators.arguments import open_data
+from glr_dask.estimators.results import Results
+from glr_dask.fitting.dataset import Dataset
+from glr_dask.fitting.fit import fit_model, fit_statistics, gather_statistics
+from glr_dask.fitting.incremental import StoredDataset
+from glr_dask.fitting.options import Options
+from glr_dask.fitting.statistics import Statistics
+from glr_dask.models.model import Model
+from glr_dask.models.prediction import UNSEEN
+from glr_dask.sources.parquet import ParquetSource
+from glr_dask.sources.source import Source
+from glr_dask.storage.store import Store
+
+StorePath = str | os.PathLike[str] | None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Estimator(Results):
+    """The parameters of every estimator. The reference manual explains each."""
+
+    features: Sequence[str] | None = None
+    categorical: Sequence[str] | None = None
+    reference: Mapping[str, Any] | None = None
+    degree: int = 1
+    formula: str | None = None
+    fit_intercept: bool = True
+    missing: str = "error"
+    unseen: str = "error"
+    bounds: Mapping[str, tuple[float | None, float | None]] | None = None
+    solver: str = "auto"
+    tol: float = 1e-6
+    max_iter: int | None = None
+    warm_start: bool = False
+    refine: bool | str = "auto"
+    cov_type: str = "nonrobust"
+    dispersion: float | str | None = None
+    weight_type: str = "precision"
+    persist: bool = False
+    progress: bool | str = "auto"
+
+    _logit_target = False
+
+    def _own_options(self) -> dict[str, Any]:
+        """The options that are not simply parameters of the same name."""
+        return {}
+
+    def _parameters_of(self, kind: type) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(kind) if f.name in vars(self)}
+
+    def _options(self) -> Options:
+        require_choice("unseen", self.unseen, UNSEEN)
+        require_choice("progress", self.progress, ("auto", True, False))
+        return Options(**self._parameters_of(Options) | self._own_options())
+
+    def _specification(self) -> Specification:
+        return Specification(**self._parameters_of(Specification))
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        cluster: Any = None,
+        store: StorePath = None,
+    ) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X
+            Parquet paths or `scan_parquet`, a Dask collection, a table or array in memory, or
+            `Statistics`.
+        y, sample_weight, offset, cluster
+            Each a column's name or, except with Parquet, an array aligned with `X`.
+        store
+            A folder that keeps what was learnt from each Parquet file, so that the next fit reads
+            only the new and changed ones.
+        """
+        started, options = time.perf_counter(), self._options()
+        if isinstance(X, Statistics):
+            if any(role is not None for role in (sample_weight, offset, cluster, store)):
+                raise ValueError("Statistics hold no rows, so fit takes no other data with them.")
+            targets = () if y is None else (y,) if isinstance(y, str) else tuple(y)
+            statistics = self._narrowed(X, targets)
+            return self._finish(fit_statistics(statistics, options), statistics, started)
+        source, roles = open_data(X, y, sample_weight, offset, cluster, self._classifies)
+        previous = vars(self).get("model_") if self.warm_start else None
+        with self._dataset(source, roles, options, store) as dataset:
+            return self._finish(*fit_model(dataset, options, previous), started)
+
+    def _narrowed(self, statistics: Statistics, targets: tuple[str, ...] = ()) -> Statistics:
+        if statistics.design.logit_target != self._logit_target:
+            raise ValueError(
+                f"{type(self).__name__} cannot be fitted on statistics of this target."
+            )
+        return statistics.narrowed(self._specification(), targets)
+
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Self:
+        started, options = time.perf_counter(), self._options()
+        earlier = vars(self).get("_statistics")
+        if earlier is None and "model_" in vars(self):
+            raise ValueError(
+                "This model holds no statistics of its rows, as after loading, so it cannot be "
+                "extended. Keep glr_dask.Statistics instead: add each batch's, and fit their sum."
+            )
+        source, roles = open_data(X, y, sample_weight, offset)
+        if earlier is not None and source.array_width is not None:
+            self._open(X, offset=offset)  # Checks the array's width.
+        with self._dataset(source, roles, options) as dataset:
+            statistics = gather_statistics(dataset)
+        statistics = statistics if earlier is None else earlier + statistics
+        model = fit_statistics(self._narrowed(statistics), options)
+        return self._finish(
+            replace(model, report=replace(model.report, n_passes=1)), statistics, started
+        )
+
+    def _dataset(
+        self,
+        source: Source,
+        roles: Roles,
+        options: Options,
+        store: StorePath = None,
+        folds: RandomFolds | None = None,
+    ) -> Dataset:
+        if not roles.targets and self.formula is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None. Pass a "
+                "column's name or an array, or set formula."
+            )
+        design = build_design(source, self._specification(), roles, self._classifies)
+        design = replace(design, logit_target=self._logit_target)
+        if roles.targets == ("<y>0",) and not self.__sklearn_tags__().target_tags.multi_output:
+            message = "A column-vector y was passed when a 1d array was expected."
+            warnings.warn(message, DataConversionWarning, stacklevel=3)
+            design = replace(design, several_targets=False)
+        factors = None
+        if isinstance(options.class_weight, Mapping):
+            factors = {label(name): float(factor) for name, factor in options.class_weight.items()}
+        encoder = Encoder(design, options.family, folds, factors)
+        if store is None:
+            return Dataset(source, encoder, self.progress, self.persist)
+        if not isinstance(source, ParquetSource) or source.volatile:
+            raise DataError("A store keeps statistics file by file, so X must be Parquet paths.")
+        opened = Store(store, source.options_for(store))
+        return StoredDataset(source, encoder, self.progress, self.persist, opened)
+
+    def _finish(self, model: Model, statistics: Statistics | None, started: float) -> Self:
+        self.model_ = concluded(model, started)
+        self._statistics = statistics
+        return self
+
+
+def concluded(model: Model, started: float) -> Model:
+    """Note the time taken, and warn of all that the user should know."""
+    report = model.report
+
+    def warn(category: type[Warning], message: str) -> None:
+        warnings.warn(message, category, stacklevel=5)
+
+    where = "" if model.groups is None else ", in at least one group,"
+    if report.aliased:
+        warn(
+            CollinearityWarning,
+            f"{listing(report.aliased, 20)}: constant or a linear combination of earlier terms"
+            f"{where} and so aliased, with the coefficient 0. See report_.aliased.",
+        )
+    if report.separated:
+        warn(
+            SeparationWarning,
+            f"{listing(report.separated, 20)}: these terms separate the target{where} so their "
+            "coefficients run to infinity and mean nothing. Add a penalty, or merge rare levels.",
+        )
+    elif not model.converged:
+        warn(
+            ConvergenceWarning,
+            f"The {report.solver} solver did not converge in {model.n_iter} iterations. Raise "
+            "max_iter, or add a penalty.",
+        )
+    if report.skipped:
+        warn(
+            SkippedGroupsWarning,
+            f"The groups {listing(report.skipped)} could not be fitted, and predict NaN. "
+            "report_.skipped gives the reasons.",
+        )
+    return replace(model, report=replace(report, seconds=time.perf_counter() - started))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Penalised(Estimator):
+    """The parameters that shape a penalty."""
+
+    standardize: bool = False
+    penalty_weights: Mapping[str, float] | None = None

@@ -1,0 +1,128 @@
+"""The estimators that choose their penalty by cross-validation."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from glr_dask.design.hashing import RandomFolds
+from glr_dask.estimators.arguments import open_data
+from glr_dask.estimators.base import Penalised, StorePath
+from glr_dask.estimators.gaussian import Regressor
+from glr_dask.estimators.generalised import WithFamily
+from glr_dask.fitting.fit import fit_model
+from glr_dask.fitting.options import Search, require_number
+from glr_dask.fitting.statistics import Statistics
+from glr_dask.models.model import Validation
+from glr_dask.reporting import plots
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CrossValidated(Regressor, Penalised):
+    """`alphas` is a count or a list, `cv` the number of random folds, `rule` "min" or "1se"."""
+
+    alphas: int | Sequence[float] = 100
+    cv: int = 5
+    rule: str = "min"
+    random_state: int = 0
+
+    _several_targets = False
+
+    def _is_one_pass(self) -> bool:
+        return False
+
+    def _own_options(self) -> dict[str, Any]:
+        l1_ratios = tuple(np.ravel(getattr(self, "l1_ratio", 1.0)).tolist())
+        search = Search(self.alphas, l1_ratios, self.rule)
+        return super()._own_options() | {"search": search, "l1_ratio": l1_ratios[0]}
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        cluster: Any = None,
+        store: StorePath = None,
+        folds: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """Choose the penalty by mean held-out deviance, and fit all rows with it.
+
+        `folds` gives each row's fold. `groups` keeps the rows of each group in one random fold.
+        The other arguments are those of every estimator's `fit`.
+        """
+        started, options = time.perf_counter(), self._options()
+        if isinstance(X, Statistics):
+            return super().fit(X)
+        if folds is not None and groups is not None:
+            raise ValueError("Give folds or groups, not both.")
+        require_number(
+            "cv, the number of folds (for your own, pass folds= to fit),", self.cv, 2, whole=True
+        )
+        require_number("random_state", self.random_state, 0, whole=True)
+        source, roles = open_data(X, y, sample_weight, offset, cluster, folds=folds, groups=groups)
+        random = None if folds is not None else RandomFolds(int(self.cv), int(self.random_state))
+        with self._dataset(source, roles, options, store, random) as dataset:
+            return self._finish(*fit_model(dataset, options), started)
+
+    @property
+    def _validation(self) -> Validation:
+        assert self._model.validation is not None
+        return self._model.validation
+
+    @property
+    def alpha_(self) -> float:
+        return self._model.alpha
+
+    @property
+    def l1_ratio_(self) -> float:
+        return self._model.l1_ratio
+
+    @property
+    def alphas_(self) -> np.ndarray:
+        return self._validation.alphas
+
+    @property
+    def coef_path_(self) -> np.ndarray:
+        return self._validation.path[:, int(self._model.design.intercept) :]
+
+    @property
+    def cv_deviance_(self) -> np.ndarray:
+        return self._validation.deviances
+
+    def plot_path(self, ax: Any = None) -> Any:
+        """Draw each coefficient against alpha. Returns the matplotlib axes."""
+        return plots.path(self._model, ax)
+
+    def plot_cv(self, ax: Any = None) -> Any:
+        """Draw the mean held-out deviance against alpha. Returns the matplotlib axes."""
+        return plots.validation_curve(self._model, ax)
+
+
+@dataclass(eq=False, repr=False)
+class GLMCV(CrossValidated, WithFamily):
+    """A `GLM` whose alpha, and `l1_ratio` if that is a list, are chosen by cross-validation."""
+
+    family: str = "gaussian"
+    link: str | None = None
+    l1_ratio: float | Sequence[float] = 1.0
+    power: float | None = None
+    theta: float | None = None
+
+
+@dataclass(eq=False, repr=False)
+class LassoCV(CrossValidated):
+    """A `Lasso` cross-validated on scikit-learn's grid of alphas, all in one pass."""
+
+
+@dataclass(eq=False, repr=False)
+class ElasticNetCV(CrossValidated):
+    """An `ElasticNet` cross-validated on scikit-learn's grid of alphas, all in one pass."""
+
+    l1_ratio: float | Sequence[float] = 0.5

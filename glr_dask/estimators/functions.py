@@ -1,0 +1,63 @@
+"""The public functions `statistics` and `load`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from typing import Any
+
+from glr_dask.estimators.arguments import open_data
+from glr_dask.estimators.fitted import Fitted
+from glr_dask.estimators.gaussian import LinearRegression
+from glr_dask.fitting.fit import gather_statistics
+from glr_dask.fitting.statistics import Statistics
+from glr_dask.models.model import Model
+from glr_dask.storage.documents import reading_model
+
+
+def statistics(
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    offset: Any = None,
+    features: Sequence[str] | None = None,
+    categorical: Sequence[str] | None = None,
+    degree: int = 1,
+    formula: str | None = None,
+    missing: str = "error",
+    progress: bool | str = "auto",
+) -> Statistics:
+    """Sum the sufficient statistics of some rows in one pass. The arguments are the estimators'."""
+    estimator = LinearRegression(
+        features=features,
+        categorical=categorical,
+        degree=degree,
+        formula=formula,
+        missing=missing,
+        progress=progress,
+    )
+    source, roles = open_data(X, y, sample_weight, offset)
+    with estimator._dataset(source, roles, estimator._options()) as dataset:
+        return gather_statistics(dataset)
+
+
+def load(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Any:
+    """Read the estimator that `save` wrote. Loading runs no code from the file."""
+    with reading_model(path, storage_options) as content:
+        estimator = _estimator(content)
+        if not isinstance(content["model"], Model):
+            raise TypeError("it holds no model")
+        estimator.model_ = content["model"]
+        return estimator
+
+
+def _estimator(description: Mapping[str, Any]) -> Fitted:
+    kind = vars(import_module("glr_dask.estimators"))[description["estimator"]]
+    if not issubclass(kind, Fitted):
+        raise TypeError("it names no estimator")
+    parameters = dict(description["parameters"])
+    if "estimator" in parameters:
+        parameters["estimator"] = _estimator(parameters["estimator"])
+    return kind(**parameters)

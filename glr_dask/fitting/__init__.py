@@ -1,0 +1,1 @@
+"""Which passes run, and in which order. `fit.fit_model` is the way in."""

@@ -1,0 +1,143 @@
+"""The rows of one fit, read pass after pass, with a record of the reading."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from glr_dask.core.block import Block
+from glr_dask.design.design import Design
+from glr_dask.design.encoding import Encoded, Encoder, Tally
+from glr_dask.errors import DataError, listing
+from glr_dask.models.model import Report
+from glr_dask.sources.execution import check_cluster, persisted, reduce
+from glr_dask.sources.parquet import ParquetSource
+from glr_dask.sources.progress import Progress
+from glr_dask.sources.source import Chunk, Plan, Source
+from glr_dask.summing import total
+
+Summarise = Callable[[Block], Any]
+
+
+def summarise_chunks(
+    encoder: Encoder, summarise: Summarise, chunks: Iterable[Chunk | Encoded]
+) -> Any:
+    """The tally and the summary of some chunks."""
+
+    def each() -> Iterator[list[Any]]:
+        for chunk in chunks:
+            encoded = chunk if isinstance(chunk, Encoded) else encoder(chunk)
+            yield [encoded.tally, summarise(encoded.block) if encoded.n_rows else None]
+
+    return total(each())
+
+
+def require_rows(tally: Tally) -> None:
+    if not tally.n_rows:
+        advice = "Check the path and the filter, and that not all weights are zero."
+        if tally.n_dropped:
+            culprits = sorted(tally.missing_by_column, key=lambda c: -tally.missing_by_column[c])
+            advice = f"All were dropped for missing values in {listing(culprits)}: fill them in."
+        raise DataError(f"There are no rows to fit (0 samples). {advice}")
+
+
+class Dataset(ExitStack):
+    """Leaving its context frees whatever was kept in memory."""
+
+    takes_samples = True
+
+    def __init__(
+        self, source: Source, encoder: Encoder, progress: bool | str, persist: bool
+    ) -> None:
+        super().__init__()
+        self.source, self.encoder, self.progress, self.persist = source, encoder, progress, persist
+        self.tally: Tally | None = None
+        self.n_passes = 0
+        self.notes: list[str] = []
+        self._plan: Plan | None = None
+
+    @property
+    def design(self) -> Design:
+        return self.encoder.design
+
+    def expect_passes(self) -> None:
+        """Prepare for many passes: watch a volatile source, and convert data in memory once."""
+        self.persist = self.persist or self.source.in_memory
+        if self.source.volatile and not self.persist:
+            self.encoder = replace(self.encoder, checksum=True)
+
+    def reencode(self, encoder: Encoder) -> None:
+        """Read the rows in another way from now on."""
+        self.close()
+        self.encoder, self.tally, self._plan = encoder, None, None
+
+    def plan(self) -> Plan:
+        if self._plan is None:
+            plan = self.source.plan(self.design.request())
+            check_cluster(plan)
+            self._plan = self.enter_context(persisted(plan, self.encoder)) if self.persist else plan
+        return self._plan
+
+    def reduce(
+        self, name: str, summarise: Summarise, finish: Callable[[Any], Any] | None = None
+    ) -> Any:
+        """One pass. `finish` gets the sum before it leaves the workers."""
+        read = partial(self._read, name, summarise, finish)
+        tally, summary = read() if self.n_passes else self.source.aligned(read)
+        self.n_passes += 1
+        self.note_rows(tally)
+        return summary
+
+    def _read(self, name: str, summarise: Summarise, finish: Any) -> list[Any]:
+        if not self.n_passes:
+            self.close()
+            self._plan = None
+        with Progress(f"pass {self.n_passes + 1} ({name})", self.progress) as progress:
+            job = partial(summarise_chunks, self.encoder, summarise)
+            result = reduce(self.plan(), job, name, progress, partial(_finish, finish))
+        return result or [Tally(), None]
+
+    def note_rows(self, tally: Tally) -> None:
+        if self.tally is not None and tally != self.tally:
+            raise DataError(
+                "The data gave other rows in one pass than in another, as an unseeded sample or a "
+                "shuffle does in a Dask collection. Fit with persist=True, call .persist() on it, "
+                "or write it to Parquet first."
+            )
+        self.tally = tally
+
+    def summary(self, name: str, summarise: Summarise, recipe: Any, finish: Any = None) -> Any:
+        """The first pass, whose result depends on nothing but the rows and the `recipe`."""
+        summary = self.reduce(name, summarise, finish)
+        require_rows(self.tally or Tally())
+        return summary
+
+    def last_coefficients(self) -> dict[str, Any] | None:
+        """What `keep_coefficients` was given by the last fit of these files, if there is a store."""
+        return None
+
+    def keep_coefficients(self, start: dict[str, Any]) -> None:
+        pass
+
+    def report(self, report: Report) -> Report:
+        tally = self.tally or Tally()
+        n_files = len(self.source.pieces) if isinstance(self.source, ParquetSource) else 0
+        return replace(
+            with_tally(report, tally), n_passes=self.n_passes, files_read=n_files, notes=self.notes
+        )
+
+
+def with_tally(report: Report, tally: Tally) -> Report:
+    missing = dict(tally.missing_by_column)
+    return replace(
+        report, n_rows=tally.n_rows, n_dropped=tally.n_dropped, missing_by_column=missing
+    )
+
+
+def _finish(finish: Callable[[Any], Any] | None, result: list[Any] | None) -> list[Any] | None:
+    if result is None or finish is None or result[1] is None:
+        return result
+    return [result[0], finish(result[1])]

@@ -1,0 +1,104 @@
+"""A dataset whose first pass is answered from a store, but for the new and changed files."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from glr_dask.design.encoding import Encoder, Tally
+from glr_dask.fitting.dataset import Dataset, Summarise, require_rows, summarise_chunks
+from glr_dask.models.model import Report
+from glr_dask.sources.columns import loose
+from glr_dask.sources.execution import check_cluster, reduce_each
+from glr_dask.sources.parquet import ParquetSource
+from glr_dask.sources.parquet_file import Piece
+from glr_dask.sources.progress import Progress
+from glr_dask.storage.codec import encode
+from glr_dask.storage.store import Store, digest
+from glr_dask.summing import total
+
+
+class StoredDataset(Dataset):
+    source: ParquetSource
+    takes_samples = False  # A store holds no rows.
+
+    def __init__(
+        self,
+        source: ParquetSource,
+        encoder: Encoder,
+        progress: bool | str,
+        persist: bool,
+        store: Store,
+    ) -> None:
+        super().__init__(source, encoder, progress, persist)
+        self.store = store
+        self.files_read: set[str] = set()
+
+    def _recipe(self, recipe: Any) -> str:
+        """All that shapes a file's summary, apart from the file and the filter on its rows."""
+        encoder, request = self.encoder, self.design.request()
+        design = replace(self.design, terms=(), features=(), intercept=True, formula=None)
+        used = set(map(loose, request.columns))
+        keys = {
+            name: repr(kind) for name, kind in self.source.key_types.items() if loose(name) in used
+        }
+        expected = self.source.reader(request).expected
+        reading = [
+            encoder.family,
+            encoder.folds,
+            encoder.class_weight,
+            expected and sorted(expected[0]),
+        ]
+        return digest([encode(design), keys, reading, recipe])
+
+    def summary(self, name: str, summarise: Summarise, recipe: Any, finish: Any = None) -> Any:
+        pieces, shared = self.source.pieces, self._recipe([name, recipe])
+        entries = {p: self.store.entry(p.file, [shared, p.rule, p.file.keys]) for p in pieces}
+
+        def compute(some: list[Piece]) -> dict[Piece, Any]:
+            """Store each file's summary as it arrives, so that a killed job loses little."""
+            latest = {}
+
+            def keep(i: int, result: Any) -> None:
+                self.store.write(entries[some[i]], file=some[i].file.url, summary=result)
+                self.files_read.add(some[i].file.url)
+                latest.clear()
+                latest[some[i]] = result
+
+            plans = self.source.plan_by_file(self.design.request(), some)
+            for plan in plans[:1]:
+                check_cluster(plan)
+            job = partial(summarise_chunks, self.encoder, summarise)
+            with Progress(f"{len(some):,} new or changed files", self.progress) as progress:
+                reduce_each(plans, job, name, progress, keep)
+            return latest
+
+        def load(piece: Piece) -> Any:
+            entry = self.store.read(entries[piece])
+            return compute([piece])[piece] if entry is None else entry["summary"]
+
+        compute([piece for piece in pieces if entries[piece] not in self.store.names])
+        tally, summary = total(map(load, pieces)) or [Tally(), None]
+        self.n_passes += len(self.files_read) == len(pieces)
+        self.note_rows(tally)
+        require_rows(tally)
+        self.store.tidy(self.source.listed, self.source.folders())
+        return summary if finish is None else finish(summary)
+
+    def reduce(self, name: str, summarise: Summarise, finish: Any = None) -> Any:
+        self.files_read = {piece.file.url for piece in self.source.pieces}
+        return super().reduce(name, summarise, finish)
+
+    def report(self, report: Report) -> Report:
+        read, count = len(self.files_read), len(self.source.pieces)
+        return replace(super().report(report), files_read=read, files_reused=count - read)
+
+    def _start_entry(self) -> str:
+        return f"start-{digest([self.source.folders(), self._recipe(None)])}.glr"
+
+    def last_coefficients(self) -> dict[str, Any] | None:
+        return self.store.read(self._start_entry())
+
+    def keep_coefficients(self, start: dict[str, Any]) -> None:
+        self.store.write(self._start_entry(), **start)

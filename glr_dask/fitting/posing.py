@@ -1,0 +1,73 @@
+"""From the moments of [X, y] and the user's options to a `Problem`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from glr_dask.core.layout import Layout
+from glr_dask.core.least_squares import Products
+from glr_dask.core.moments import Margins, Moments
+from glr_dask.core.problem import Problem
+from glr_dask.design.design import Design
+from glr_dask.design.terms import Terms
+from glr_dask.fitting.options import Options
+
+
+@dataclass(frozen=True, eq=False)
+class Joint:
+    """The moments of [X, y], told apart. The y of a classifier is an indicator for each class."""
+
+    design: Design
+    moments: Moments | Margins
+
+    @cached_property
+    def layout(self) -> Layout:
+        """That of X alone."""
+        return self.moments.layout.narrowed(self.design.shape)
+
+    @cached_property
+    def x(self) -> np.ndarray:
+        return self.layout.columns_in(self.moments.layout)
+
+    @cached_property
+    def y(self) -> np.ndarray:
+        if self.design.roles.label is not None:
+            return np.arange(self.layout.width, self.moments.layout.width)
+        return 1 + len(self.design.shape.variables) + np.arange(len(self.design.roles.targets))
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        return None if self.design.roles.label is None else self.moments.layout.levels[-1]
+
+    @cached_property
+    def margins(self) -> Margins:
+        return self.moments.margins()
+
+    @cached_property
+    def products(self) -> Products:
+        assert isinstance(self.moments, Moments)
+        matrix, x, y = self.moments.matrix(), self.x, self.y
+        centre = self.moments.layout.centre[y - 1] if self.classes is None else np.zeros(len(y))
+        uu = matrix.take(x, axis=0).take(x, axis=1)
+        return Products(uu, matrix[y][:, x], matrix[y, y], centre, self.moments.n_rows)
+
+    def problem(
+        self, terms: Terms, options: Options, strengths: tuple[float, float] | None = None
+    ) -> Problem:
+        """`strengths` multiply the L1 and L2 penalties; by default they are the options'."""
+        moments, columns = self.moments, terms.columns
+        penalty = terms.penalty.scaled(*(strengths or options.strengths(moments.weight)))
+        if options.standardize:
+            deviations = self.margins.deviations[self.x[columns]]
+            penalty = penalty.scaled(deviations, deviations**2)
+        if isinstance(moments, Moments):
+            return Problem.from_gram(
+                self.layout, columns, penalty, self.products.uu, moments.n_rows
+            )
+        means, deviations = moments.means[self.x], moments.deviations[self.x]
+        return Problem.from_margins(
+            self.layout, columns, penalty, means, deviations, moments.weight, moments.n_rows
+        )

@@ -1,0 +1,224 @@
+"""Setting an iterative fit up from its survey: the problem, the solver, and where to start."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from glr_dask.core.block import Block
+from glr_dask.core.derivatives import Derivatives, Likelihood, Probe, Solver, response, run
+from glr_dask.core.families import MULTINOMIAL, Multinomial
+from glr_dask.core.gradient import Gradient
+from glr_dask.core.layout import CONSTANT
+from glr_dask.core.matrix import Matrix
+from glr_dask.core.moments import MAX_WIDTH, Moments
+from glr_dask.core.newton import Newton
+from glr_dask.core.penalty import Penalty
+from glr_dask.core.problem import Problem, Solution
+from glr_dask.core.rank import Inverse
+from glr_dask.core.survey import Survey
+from glr_dask.design.design import Design
+from glr_dask.design.levels import check_levels
+from glr_dask.design.terms import Terms
+from glr_dask.errors import DataError, TooWideError
+from glr_dask.fitting.options import Options
+from glr_dask.fitting.posing import Joint
+
+_SAMPLE_PRIOR = 0.05  # A ridge worth this many rows keeps a sample's rare levels finite.
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """`null` is the problem of the intercept alone, and `null_start` is near its optimum."""
+
+    terms: Terms
+    problem: Problem
+    likelihood: Likelihood
+    stepper: Newton | Gradient
+    null: Problem
+    null_start: np.ndarray
+    start: np.ndarray
+    likelihood_term: float
+
+    @staticmethod
+    def of(
+        survey: Survey,
+        design: Design,
+        options: Options,
+        target: int = 0,
+        strengths: tuple[float, float] | None = None,
+        terms: Terms | None = None,
+    ) -> Setup:
+        joint = Joint(design, survey.moments)
+        if terms is None:
+            check_levels(design, joint.layout.levels, complete=True)
+            terms = Terms.of(design, joint.layout, options.coding)
+        classes = joint.classes
+        family = MULTINOMIAL if classes is not None and len(classes) > 2 else options.family
+        likelihood = Likelihood(family, joint.layout, classes)
+        intercepts, scale = _null_intercepts(joint, survey, likelihood, target)
+
+        def adapted(problem: Problem) -> Problem:
+            reach = problem.reach / scale
+            return replace(problem, reach=reach, n_outputs=len(intercepts), target=target)
+
+        problem = adapted(joint.problem(terms, options, strengths))
+        weight = np.array([[problem.weight]])
+        null = Problem.from_gram(
+            CONSTANT, np.zeros(1, int), Penalty.none(1), weight, problem.n_rows
+        )
+        start = problem.feasible(np.outer(intercepts, _constant(problem, joint)).ravel())
+        stepper = _stepper(problem, options)
+        return Setup(
+            terms,
+            problem,
+            likelihood,
+            stepper,
+            adapted(null),
+            intercepts,
+            start,
+            survey.likelihood_term,
+        )
+
+    def warm(self, previous: dict[str, Any] | None) -> np.ndarray | None:
+        """The point of an earlier fit's coefficients, matched by the terms' names."""
+        if previous is None or len(previous["coefficients"]) <= self.problem.target:
+            return None
+        known = previous["coefficients"][self.problem.target :][: self.problem.n_outputs]
+        if len(known) != self.problem.n_outputs or not len(self.start):
+            return None
+        places = {name: i for i, name in enumerate(previous["terms"])}
+        padded = np.c_[known, np.zeros(len(known))]
+        return self.problem.point(padded[:, [places.get(name, -1) for name in self.terms.names]])
+
+
+def _null_intercepts(
+    joint: Joint, survey: Survey, likelihood: Likelihood, target: int
+) -> tuple[np.ndarray, float]:
+    """The intercepts that fit the mean, and the scale of η."""
+    family, roles, margins = likelihood.family, joint.design.roles, joint.margins
+    means, name = margins.means[joint.y], roles.label or roles.targets[target]
+    if likelihood.classes is None:
+        means = means[[target]]
+    elif (means > 0).sum() < max(len(means), 2):
+        raise DataError(
+            f"The target {name!r} has only one class, or lacks one, among the rows used. A "
+            "classifier needs rows of at least 2 classes: check the filter and the weights."
+        )
+    elif not isinstance(family, Multinomial):
+        means = means[1:]
+    with np.errstate(all="ignore"):
+        if family.name == "gaussian" and family.link == "log":
+            means = np.maximum(means, 1e-3 * margins.deviations[joint.y[target]])
+        intercepts = family.predictor(means)
+    if not np.isfinite(intercepts).all():
+        raise DataError(
+            f"The target {name!r} is {means[0]:g} in every row used (a single class), so the "
+            f"{family.name} family has no finite fit. Check the filter and the column."
+        )
+    if family.least_squares:
+        return intercepts, float(margins.deviations[joint.y[target]]) or 1.0
+    if family.link.startswith("inverse"):
+        return intercepts, float(intercepts[0])
+    shift = 0.0 if isinstance(family, Multinomial) else survey.exposure - np.log(margins.weight)
+    return intercepts - shift, 1.0
+
+
+def _constant(problem: Problem, joint: Joint) -> np.ndarray:
+    """The coordinates that make η nearest to 1 in every row."""
+    coordinates = np.zeros(len(problem.reach))
+    if problem.intercept:
+        coordinates[0] = 1.0
+    elif problem.gram is not None:
+        return _inverse(problem).solve(joint.products.uu[0] @ problem.basis.vectors)
+    return coordinates
+
+
+def _inverse(problem: Problem) -> Inverse:
+    assert problem.gram is not None
+    return problem.inverse or Inverse.of(problem.gram, problem.noise)
+
+
+def _stepper(problem: Problem, options: Options) -> Newton | Gradient:
+    if options.solver == "gradient":
+        return Gradient(options.tol, options.max_iter or 1_000)
+    outputs, width = problem.n_outputs, problem.layout.width
+    if outputs * width > MAX_WIDTH:
+        raise TooWideError(
+            f"{outputs} classes of {width:,} columns pass the limit of {MAX_WIDTH:,} coefficients "
+            'for Newton steps. Use solver="gradient".'
+        )
+    return Newton(options.tol, options.max_iter or 100, options.has_inference)
+
+
+class Pilot:
+    """Fits to the survey's sample, which start the full fits near their optima."""
+
+    def __init__(self, setup: Setup, survey: Survey, design: Design) -> None:
+        self.setup, problem = setup, setup.problem
+        self.block = Block.concatenate(survey.sample)
+        self.rows = Matrix.of(self.block, problem.layout)
+        inverse = _inverse(problem)
+        self.rough = _is_well_conditioned(problem, inverse)
+        self.tilt = self._calibration(Joint(design, survey.moments), inverse)
+
+    @staticmethod
+    def is_useful(setup: Setup, survey: Survey) -> bool:
+        enough = sum(block.n_rows for block in survey.sample) >= max(2_000, 10 * len(setup.start))
+        return enough and isinstance(survey.moments, Moments) and len(setup.start) > 1
+
+    def _calibration(self, joint: Joint, inverse: Inverse) -> np.ndarray | None:
+        """Replace the sample's y by the least-squares fit to *all* rows, which the survey holds.
+
+        Under a canonical link the full fit depends on y only through that fit. So the targets'
+        noise leaves the sample, and the start comes about ten times closer.
+        """
+        likelihood, problem, products = self.setup.likelihood, self.setup.problem, joint.products
+        if not likelihood.family.canonical or likelihood.family.least_squares:
+            return None
+        right = (products.yu + np.outer(products.centre, products.uu[0]))[-problem.n_outputs :]
+        fitted = self.rows.times(
+            problem.basis.working(inverse.solve(right @ problem.basis.vectors))
+        )
+        y = response(self.block, likelihood.family, likelihood.classes, problem.target)
+        return self.rows.transposed_times(self.block.weighted(y - fitted))
+
+    def fit(self, problem: Problem, start: np.ndarray) -> np.ndarray:
+        """A start for the problem; `start` itself if the sample gives none."""
+        family = self.setup.likelihood.family
+        typical = 0.2 if problem.n_outputs > 1 else family.information(self.setup.null_start)[0]
+        reach = problem.reach / self.setup.null.reach
+        prior = _SAMPLE_PRIOR / self.block.n_rows * typical * reach**2
+        prior[: problem.intercept] = 0.0
+        guarded = replace(problem, penalty=replace(problem.penalty, l2=problem.penalty.l2 + prior))
+        solution = run(descend(Newton(2e-3, 15, rough=self.rough), guarded, start), self._answer)
+        if solution.converged and solution.separated is None:
+            found = problem.coefficients(solution.point) if problem.n_outputs > 1 else None
+            return solution.point if found is None else problem.point(found)
+        if self.tilt is None:
+            return start
+        self.tilt = None
+        return self.fit(problem, start)
+
+    def _answer(self, probes: list[Probe]) -> list[Derivatives]:
+        (probe,), (sums,) = probes, self.setup.likelihood.answer(probes, self.block, self.rows)
+        if self.tilt is None:
+            return [sums]
+        loss = sums.loss + float((self.tilt * probe.weights).sum())
+        return [replace(sums, loss=loss, gradient=sums.gradient + self.tilt)]
+
+
+def _is_well_conditioned(problem: Problem, inverse: Inverse) -> bool:
+    """Whether float32 sums give a curvature that is good enough to step by."""
+    assert problem.gram is not None
+    squares = np.diagonal(problem.gram)
+    in_range = (np.abs(np.log10(squares.clip(1e-300) / problem.weight)) < 16).all()
+    inflation = np.vecdot(inverse.root, inverse.root) * squares
+    return bool(inverse.independent.all() and in_range and inflation.max() < 1e3)
+
+
+def descend(stepper: Newton | Gradient, problem: Problem, start: np.ndarray) -> Solver[Solution]:
+    (sums,) = yield [problem.probe(start, stepper.first_detail())]
+    return (yield from stepper.solve(problem, start, sums))

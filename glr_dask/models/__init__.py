@@ -1,0 +1,1 @@
+"""Fitted models as frozen values, and what can be computed from them and new rows."""

@@ -1,0 +1,140 @@
+"""Plots. matplotlib is an extra, imported on first use. Each function returns its axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from glr_dask.design.terms import INTERCEPT
+from glr_dask.models.diagnostics import Bins
+from glr_dask.models.model import Model
+from glr_dask.reporting.table import coefficient_table, output_names
+
+_MAX_TERMS = 40
+_MAX_LABELLED = 10
+
+
+def _matplotlib(module: str) -> Any:
+    try:
+        return import_module(f"matplotlib.{module}")
+    except ImportError:
+        raise ImportError(
+            "Plots need matplotlib. Install it, or glr_dask's `plot` extra."
+        ) from None
+
+
+def _axes(ax: Any, title: str, x: str, y: str, height: float = 4.5) -> Any:
+    ax = ax or _matplotlib("pyplot").subplots(figsize=(7, height), layout="constrained")[1]
+    ax.set(title=title, xlabel=x, ylabel=y, axisbelow=True)
+    ax.grid(color="0.92")
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _plain(name: object) -> str:
+    """A name that matplotlib will neither typeset as mathematics nor hide from a legend."""
+    text = str(name) if len(str(name)) <= 40 else f"{str(name)[:39]}…"
+    return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
+
+
+def _height(n_terms: int) -> float:
+    return max(3.0, 1.2 + 0.22 * min(n_terms, _MAX_TERMS))
+
+
+def coefficients(model: Model, level: float = 0.95, ax: Any = None) -> Any:
+    """The intercept is left out, since its scale would flatten the rest."""
+    table = coefficient_table(model, level)
+    slopes = table[table.index.get_level_values("term") != INTERCEPT]
+    table = slopes if len(slopes) else table
+    title = "Coefficients" + ("" if model.covariance is None else f" with {level:.0%} intervals")
+    if len(table) > _MAX_TERMS:
+        title += f": the {_MAX_TERMS} largest of {len(table):,}"
+        table = table.iloc[np.sort(np.argsort(-table["coef"].abs().to_numpy())[:_MAX_TERMS])]
+    ax, places = _axes(ax, title, "coefficient", "", _height(len(table))), np.arange(len(table))
+    ax.axvline(0, color="0.5", linewidth=0.8)
+    ax.hlines(places, table["ci_low"], table["ci_high"], linewidth=1.5)
+    ax.plot(table["coef"], places, "o", markersize=4)
+    names = (": ".join(map(str, n)) if isinstance(n, tuple) else n for n in table.index)
+    ax.set_yticks(places, list(map(_plain, names)))
+    ax.set_ylim(len(table) - 0.5, -0.5)
+    return ax
+
+
+def _alpha_axes(model: Model, ax: Any, title: str, y: str) -> Any:
+    ax = _axes(ax, title, "alpha", y)
+    ax.set_xscale("log")
+    ax.axvline(
+        model.alpha, color="0.3", linestyle="--", linewidth=1, label=f"alpha = {model.alpha:.3g}"
+    )
+    return ax
+
+
+def path(model: Model, ax: Any = None) -> Any:
+    assert model.validation is not None
+    ax, first = (
+        _alpha_axes(model, ax, "Regularisation path", "coefficient"),
+        int(model.design.intercept),
+    )
+    alphas, values = model.validation.alphas, model.validation.path[:, first:]
+    order = np.argsort(-np.abs(values).max(axis=0, initial=0))
+    ax.plot(alphas, values[:, order[_MAX_LABELLED:500]], color="0.8", linewidth=0.8)
+    for term in order[:_MAX_LABELLED]:
+        ax.plot(alphas, values[:, term], label=_plain(model.terms[first + term]))
+    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize="small")
+    return ax
+
+
+def validation_curve(model: Model, ax: Any = None) -> Any:
+    assert model.validation is not None
+    ax = _alpha_axes(model, ax, "Cross-validation", "mean held-out deviance")
+    alphas, deviances = model.validation.alphas, model.validation.deviances
+    mean, error = (
+        deviances.mean(axis=1),
+        deviances.std(axis=1, ddof=1) / np.sqrt(deviances.shape[1]),
+    )
+    ax.fill_between(alphas, mean - error, mean + error, alpha=0.25, label="± 1 standard error")
+    ax.plot(alphas, mean, marker=".")
+    ax.legend(frameon=False)
+    return ax
+
+
+def _draw_bins(model: Model, ax: Any, outputs: Sequence[Bins], add_prediction: bool) -> Any:
+    names = output_names(model)
+    for i, bins in enumerate(outputs):
+        values = bins.residual + add_prediction * bins.predicted
+        name = None if names is None else _plain(names[1][i])
+        ax.errorbar(bins.predicted, values, 2 * bins.std_error, fmt="o", markersize=4, label=name)
+    if names is not None:
+        ax.legend(frameon=False)
+    return ax
+
+
+def residuals(model: Model, outputs: Sequence[Bins], ax: Any = None) -> Any:
+    ax = _axes(ax, "Binned residuals, ± 2 standard errors", "prediction", "mean residual")
+    ax.axhline(0, color="0.5", linewidth=0.8)
+    return _draw_bins(model, ax, outputs, add_prediction=False)
+
+
+def calibration(model: Model, outputs: Sequence[Bins], ax: Any = None) -> Any:
+    ax = _axes(ax, "Calibration, ± 2 standard errors", "mean prediction", "mean observed")
+    middle = float(outputs[0].predicted.mean())
+    ax.axline((middle, middle), slope=1, color="0.5", linewidth=0.8)
+    return _draw_bins(model, ax, outputs, add_prediction=True)
+
+
+def overview(model: Model) -> Any:
+    """A figure, tied to no window, of all that can be drawn without the data."""
+    if model.groups is not None:
+        raise ValueError("There is no plot of a model for each group. Use its coefficients.")
+    draws: list[Any] = (
+        [coefficients] if model.validation is None else [coefficients, path, validation_curve]
+    )
+    heights = [_height(model.coefficients.size), 3.5, 3.5][: len(draws)]
+    figure = _matplotlib("figure").Figure(figsize=(8, sum(heights)), layout="constrained")
+    axes = figure.subplots(len(draws), squeeze=False, height_ratios=heights)[:, 0]
+    for draw, ax in zip(draws, axes, strict=True):
+        draw(model, ax=ax)
+    return figure

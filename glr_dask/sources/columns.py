@@ -1,0 +1,198 @@
+"""What a column is, by its name and type, and its values as numbers or as categories."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from enum import StrEnum
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from glr_dask.errors import DataError, listing, suggestion
+
+Column = pa.Array | np.ndarray
+"""NumPy arrays hold numbers only."""
+
+_TICKS_A_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+
+
+class Kind(StrEnum):
+    NUMBER = "numbers"
+    TIME = "dates"
+    TEXT = "text"
+    EMPTY = "only nulls"
+    NESTED = "nested or unusable values"
+
+
+def kind_of(column_type: pa.DataType | np.dtype) -> Kind:
+    if isinstance(column_type, np.dtype):
+        return Kind.NUMBER
+    if types.is_dictionary(column_type):
+        return kind_of(column_type.value_type)
+    if isinstance(column_type, pa.BaseExtensionType):
+        return kind_of(column_type.storage_type)
+    for kind, tests in _KINDS.items():
+        if any(test(column_type) for test in tests):
+            return kind
+    return Kind.NESTED
+
+
+_KINDS = {
+    Kind.NUMBER: (
+        *(types.is_floating, types.is_integer, types.is_boolean),
+        *(types.is_decimal, types.is_duration),
+    ),
+    Kind.TEXT: (
+        *(types.is_string, types.is_large_string, types.is_string_view, types.is_binary),
+        *(types.is_large_binary, types.is_binary_view, types.is_fixed_size_binary),
+    ),
+    Kind.TIME: (types.is_timestamp, types.is_date),
+    Kind.EMPTY: (types.is_null,),
+}
+
+
+def type_of(column: Column) -> pa.DataType | np.dtype:
+    return column.dtype if isinstance(column, np.ndarray) else column.type
+
+
+def is_all_missing(column: Column) -> bool:
+    if isinstance(column, np.ndarray):
+        return bool(np.isnan(column).all())
+    return column.is_null(nan_is_null=True).true_count == len(column)
+
+
+def to_numbers(column: Column) -> np.ndarray:
+    """Values in any NumPy number type, without a copy where possible. Nulls become NaN."""
+    if isinstance(column, np.ndarray):
+        return column
+    kind = column.type
+    if not column.null_count and (types.is_floating(kind) or types.is_integer(kind)):
+        return column.to_numpy()
+    if column.null_count == len(column):
+        return np.full(len(column), np.nan)
+    if types.is_dictionary(kind):
+        return to_numbers(column.dictionary_decode())
+    if isinstance(kind, pa.BaseExtensionType):
+        return to_numbers(column.storage)
+    if types.is_date(kind):
+        return to_numbers(column.cast(pa.date32(), safe=False).view(pa.int32()))
+    if types.is_timestamp(kind) or types.is_duration(kind):
+        # Whole days and the rest apart, so that an instant gives the same bits in every unit.
+        ticks = column.view(pa.int64()).fill_null(0).to_numpy()
+        days, rest = np.divmod(ticks, _TICKS_A_DAY[kind.unit])
+        numbers = days + rest / _TICKS_A_DAY[kind.unit]
+        if column.null_count:
+            numbers[column.is_null().to_numpy(zero_copy_only=False)] = np.nan
+        return numbers
+    if types.is_decimal(kind):
+        column = column.cast(pa.string())  # The direct cast is not correctly rounded.
+    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def to_categories(column: Column) -> tuple[np.ndarray, np.ndarray]:
+    """Sorted levels, some perhaps unused, and each row's position among them: -1 if missing."""
+    if isinstance(column, np.ndarray):
+        column = pa.array(column)
+    if isinstance(column.type, pa.BaseExtensionType):
+        column = column.storage
+    if column.null_count == len(column):
+        return np.empty(0), np.full(len(column), -1)
+    if types.is_float16(column.type):
+        column = column.cast(pa.float64())
+    if not types.is_dictionary(column.type):
+        column = column.dictionary_encode()
+    values = _level_values(column.dictionary)
+    distinct = pc.unique(values.drop_null())
+    levels = distinct.take(pc.sort_indices(distinct))
+    places = pc.index_in(values, levels).fill_null(-1).to_numpy()
+    indices = column.indices
+    if indices.null_count:
+        indices = indices.cast(pa.int64()).fill_null(-1)
+    codes = np.append(places, -1).astype(np.intp, copy=False).take(indices.to_numpy())
+    return levels.to_numpy(zero_copy_only=False), codes
+
+
+def _level_values(values: pa.Array) -> pa.Array:
+    """Distinct values in one type for each kind, so that files agree. NaN becomes null."""
+    kind = kind_of(values.type)
+    if kind is Kind.TEXT:
+        if "binary" in str(values.type):
+            raw = values.to_pylist()
+            values = pa.array(
+                [v if v is None else v.decode(errors="backslashreplace") for v in raw]
+            )
+        values = values.cast(pa.large_string())
+    elif kind is Kind.TIME:
+        instants = values.to_numpy(zero_copy_only=False)
+        values = pa.array(np.datetime_as_string(instants, "auto"), mask=np.isnat(instants))
+    elif types.is_integer(values.type):
+        values = (
+            values if types.is_uint64(values.type) and _is_huge(values) else values.cast("int64")
+        )
+    elif not types.is_boolean(values.type):
+        values = pa.array(to_numbers(values).astype(float) + 0.0, from_pandas=True)
+    return values
+
+
+def _is_huge(values: pa.Array) -> bool:
+    return (pc.max(values).as_py() or 0) >= 2**63
+
+
+def loose(name: str) -> str:
+    """A name without the letter case and stray spaces in which files and people differ."""
+    return name.strip().casefold()
+
+
+class Names:
+    """The column names of one table or file."""
+
+    def __init__(self, names: Iterable[str], origin: str) -> None:
+        self.all = tuple(names)
+        self.origin = origin
+
+    @cached_property
+    def _counts(self) -> Counter[str]:
+        return Counter(self.all)
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        spellings: dict[str, list[str]] = {}
+        for name in self.all:
+            spellings.setdefault(loose(name), []).append(name)
+        return spellings
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.all)}
+
+    def position(self, name: str) -> int:
+        return self._positions[name]
+
+    def find(self, name: str) -> str | None:
+        """The one column that a name can mean, if any."""
+        matches = [name] * self._counts[name] or self._spellings.get(loose(name), [])
+        if len(matches) > 1:
+            raise DataError(
+                f"Column {name!r} is ambiguous in {self.origin}, which has the duplicate names "
+                f"{listing(matches)}. Rename them so that each name stands once."
+            )
+        return matches[0] if matches else None
+
+    def require(self, name: str) -> str:
+        found = self.find(name)
+        if found is None:
+            raise DataError(
+                f"There is no column {name!r} in {self.origin}. {suggestion(name, self.all)}"
+            )
+        return found
+
+
+def index_columns(schema: pa.Schema) -> set[str]:
+    """The columns that only store a pandas index."""
+    declared = (schema.pandas_metadata or {}).get("index_columns", [])
+    unnamed = (name for name in schema.names if name.startswith(("__index_level_", "__null_dask_")))
+    return {*(name for name in declared if isinstance(name, str)), *unnamed}

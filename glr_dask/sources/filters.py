@@ -1,0 +1,153 @@
+"""Row filters in pyarrow's tuple form: a list of conditions, or a list of such alternatives."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from glr_dask.errors import DataError, require_choice
+from glr_dask.sources.columns import Kind, kind_of, to_numbers
+
+_COMPARISONS = {
+    **{"==": operator.eq, "=": operator.eq, "!=": operator.ne},
+    **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
+}
+_ARROW = {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal"}
+_ARROW |= {"gt": "greater", "ge": "greater_equal"}
+
+
+@dataclass(frozen=True)
+class Condition:
+    column: str
+    operator: str
+    value: Any
+
+    def holds(self, values: pa.Array) -> np.ndarray:
+        """Which rows pass. As in pyarrow, a null passes only `not in`."""
+        if values.null_count == len(values):
+            return np.full(len(values), self.operator == "not in")
+        if pa.types.is_dictionary(values.type):
+            passing = np.append(self.holds(values.dictionary), self.operator == "not in")
+            return passing[values.indices.cast(pa.int64()).fill_null(-1).to_numpy()]
+        if self.operator in ("in", "not in"):
+            return self._is_in(values) != (self.operator == "not in")
+        compare, value = _COMPARISONS[self.operator], self._typed(self.value, values.type)
+        if isinstance(value, bytes):
+            name = _ARROW[compare.__name__]
+            found = pc.call_function(name, [values.cast(pa.large_binary()), pa.scalar(value)])
+            return found.fill_null(False).to_numpy(zero_copy_only=False)
+        numbers, valid = _numbers(values)
+        return compare(numbers, value) & valid
+
+    def _is_in(self, values: pa.Array) -> np.ndarray:
+        wanted = [self._typed(value, values.type) for value in self.value]
+        if kind_of(values.type) is Kind.TEXT:
+            found = pc.is_in(values.cast(pa.large_binary()), pa.array(wanted, pa.large_binary()))
+            return found.to_numpy(zero_copy_only=False)
+        numbers, valid = _numbers(values)
+        return np.isin(numbers, wanted) & valid
+
+    def may_hold(self, extremes: pa.Array) -> bool:
+        """Whether any value between a minimum and a maximum can pass."""
+        if self.operator in ("==", "="):
+            sides = (Condition(self.column, side, self.value) for side in ("<=", ">="))
+            return all(side.may_hold(extremes) for side in sides)
+        return self.operator in ("!=", "in", "not in") or bool(self.holds(extremes).any())
+
+    def _typed(self, value: Any, column_type: pa.DataType) -> Any:
+        """The value as the column's kind is compared. Text may spell a number or a date."""
+        kind = kind_of(column_type)
+        try:
+            if kind is Kind.TEXT and isinstance(value, str | bytes):
+                return value.encode() if isinstance(value, str) else value
+            if kind is Kind.TIME:
+                return _days(value)
+            if kind is Kind.NUMBER:
+                return _number(value)
+        except (ValueError, TypeError, ArithmeticError):
+            pass
+        raise DataError(
+            f"The filter compares column {self.column!r}, which holds {kind}, with {value!r}. "
+            "Give a value of the column's own type."
+        )
+
+
+def _numbers(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Values and which are not null. Integers stay exact."""
+    valid = values.is_valid().to_numpy(zero_copy_only=False)
+    if pa.types.is_integer(values.type):
+        return values.fill_null(0).to_numpy(), valid
+    return to_numbers(values).astype(float, copy=False), valid
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, timedelta):
+        return float(to_numbers(pa.array([value]))[0])
+    if isinstance(value, str):
+        if value.lower() in ("true", "false"):
+            return value.lower() == "true"
+        value = int(value) if value.lstrip("+-").isdigit() else float(value)
+    if not isinstance(value, Real | Decimal | np.bool_):
+        raise TypeError
+    return value if isinstance(value, int | np.integer) and abs(value) < 2**64 else float(value)
+
+
+def _days(value: Any) -> float:
+    if isinstance(value, str | np.datetime64):
+        value = datetime.fromisoformat(str(value))
+    if not isinstance(value, date):
+        raise TypeError
+    if isinstance(value, datetime) and value.tzinfo:
+        value = value.astimezone(UTC).replace(tzinfo=None)
+    return float(to_numbers(pa.array([value]))[0])
+
+
+Filter = tuple[tuple[Condition, ...], ...]
+"""A row passes if it meets every condition of some alternative."""
+
+EVERYTHING: Filter = ((),)
+
+
+def parse_filters(filters: Any) -> Filter:
+    if filters is None or (isinstance(filters, list | tuple) and not filters):
+        return EVERYTHING
+    if _is_condition(filters):
+        filters = [filters]
+    if isinstance(filters, list | tuple) and all(map(_is_condition, filters)):
+        filters = [filters]
+    if not isinstance(filters, list | tuple) or not all(
+        isinstance(each, list | tuple) and all(map(_is_condition, each)) for each in filters
+    ):
+        raise ValueError(
+            "filters must be a list of (column, operator, value) tuples, such as "
+            f"[('year', '>=', 2026)], or a list of such lists, not {filters!r}."
+        )
+    return tuple(tuple(_condition(*parts) for parts in each) for each in filters)
+
+
+def _is_condition(value: Any) -> bool:
+    return isinstance(value, Sequence) and len(value) == 3 and isinstance(value[0], str)
+
+
+def _condition(column: str, comparison: str, value: Any) -> Condition:
+    require_choice("A filter's operator", comparison, [*_COMPARISONS, "in", "not in"])
+    if comparison in ("in", "not in"):
+        if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+            raise ValueError(f"The filter {comparison!r} on {column!r} needs a list of values.")
+        value = tuple(sorted(value, key=repr))
+    return Condition(column, comparison, value)
+
+
+def passing(rule: Filter, column: Callable[[str], pa.Array]) -> np.ndarray:
+    """Which rows pass a filter whose alternatives each have a condition."""
+    masks = [np.all([c.holds(column(c.column)) for c in each], axis=0) for each in rule]
+    return np.any(masks, axis=0)

@@ -1,0 +1,168 @@
+"""Which files a path, glob or URL means."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from glob import has_magic
+from typing import Any
+
+from glr_dask.errors import DataError
+from glr_dask.sources.filesystem import FileSystem
+from glr_dask.sources.hive import keys_in_path
+
+_SIDECAR = re.compile(
+    r"(?i)(readme|license|manifest|thumbs\.db|desktop\.ini)"
+    r"|.*(\.(json|md|rst|txt|crc|md5|sha\d+|ya?ml|toml|log|html|xml|pdf|png|py|sql)|\$folder\$)"
+)
+_READERS = {
+    ".csv": "csv",
+    ".tsv": "table",
+    ".txt": "csv",
+    ".json": "json",
+    ".jsonl": "json",
+    ".orc": "orc",
+}
+_TAIL_BYTES = 1 << 16
+
+
+@dataclass(frozen=True, eq=False)
+class File:
+    """A data file as it was listed. `keys` are the Hive keys in its path, as text."""
+
+    files: FileSystem
+    path: str
+    size: int
+    stamp: tuple[Any, ...]
+    keys: Mapping[str, str | None]
+
+    @property
+    def url(self) -> str:
+        return self.files.url(self.path)
+
+    def reader(self) -> Any:
+        return self.files.reader(self.path, self.size)
+
+    def row_groups(self, count: int) -> list[int]:
+        return list(range(count))
+
+    def require_unchanged(self) -> None:
+        try:
+            stamp = _stamp(self.files.call("info", self.path))
+        except FileNotFoundError:
+            stamp = None
+        if stamp != self.stamp:
+            raise DataError(
+                f"{self.url} was changed or deleted while it was in use. Run again once the "
+                "writer has finished."
+            )
+
+    def fingerprint(self) -> tuple[Any, ...]:
+        """A value that any rewrite changes, even one that keeps the size and modification time."""
+        if self.files.is_local and self.stamp[-1] is None:
+            tail = self.files.call("cat_file", self.path, start=-_TAIL_BYTES)
+            return (*self.stamp, hashlib.sha256(tail).hexdigest())
+        return self.stamp
+
+
+def _stamp(info: Mapping[str, Any]) -> tuple[Any, ...]:
+    if "ino" in info:
+        # The time of the inode's last change cannot be set back, but a new hard link moves it.
+        return info["size"], info["mtime"], info["created"] if info["nlink"] == 1 else None
+    marks = ("ETag", "etag", "generation", "mtime", "last_modified", "LastModified", "created")
+    mark = next((info[name] for name in marks if info.get(name)), None)
+    return info["size"], str(getattr(mark, "timestamp", lambda: mark)())
+
+
+def list_files(files: FileSystem) -> list[File]:
+    """The data files at the root of a `FileSystem`, sorted by path."""
+    root = files.root.rstrip("/") or "/"
+    if has_magic(root) and not files.call("exists", root):
+        base = posixpath.dirname(re.split(r"[*?\[]", root)[0])
+        matches = files.call("glob", root, detail=True)
+        found = {path: info for path, info in matches.items() if info["type"] != "directory"}
+        for path in matches.keys() - found.keys():
+            if posixpath.dirname(path) not in matches and not _is_hidden(path[len(base) :]):
+                found.update(_walk(files, path))
+    else:
+        try:
+            info = files.call("info", root)
+        except FileNotFoundError:
+            raise DataError(f"{files.url(root)} does not exist. Check the path.") from None
+        if info["type"] != "directory":
+            return [_file(files, root, info, posixpath.dirname(root))]
+        base, found = root, dict(_walk(files, root))
+    _refuse_table(files, base, list(found))
+    data = [
+        _file(files, path, info, base)
+        for path, info in sorted(found.items())
+        if not _is_hidden(path[len(base) :]) and not _SIDECAR.fullmatch(posixpath.basename(path))
+    ]
+    if not data:
+        other = next((path for path in found if not _is_hidden(path[len(base) :])), "")
+        advice = other_format_advice(files.url(other)) or "Check the path."
+        raise DataError(f"There are no Parquet files at {files.url(root)}. {advice}")
+    return data
+
+
+def _walk(files: FileSystem, folder: str) -> Iterator[tuple[str, Any]]:
+    """Every file below a folder. A folder that cannot be listed is an error, never a gap."""
+    if not files.is_local:
+        found = files.call("find", folder, detail=True)
+        yield from ((path, info) for path, info in found.items() if not path.endswith("/"))
+        return
+    for entry in os.scandir(folder):
+        path = posixpath.join(folder, entry.name)
+        if _is_hidden(entry.name):
+            yield path + "/", None
+        elif entry.is_dir():
+            yield from _walk(files, path)
+        else:
+            yield path, files.call("info", path)
+
+
+def _file(files: FileSystem, path: str, info: Mapping[str, Any], base: str) -> File:
+    return File(files, path, info["size"], _stamp(info), keys_in_path(path, base))
+
+
+def _is_hidden(relative_path: str) -> bool:
+    parts = relative_path.split("/")
+    return any(part[:1] == "." or (part[:1] == "_" and "=" not in part) for part in parts)
+
+
+def _refuse_table(files: FileSystem, folder: str, paths: list[str]) -> None:
+    """A table format keeps superseded files beside the live ones."""
+    top = re.sub(r"(/[^/]+=[^/]*)+$", "", folder)
+    markers = [path for path in paths if "/_delta_log/" in path or path.endswith(".metadata.json")]
+    if posixpath.basename(top) == "data":
+        metadata = f"{posixpath.dirname(top)}/metadata"
+        if _exists(files, metadata):
+            markers += [p for p in files.call("find", metadata) if p.endswith(".metadata.json")]
+    if _exists(files, f"{top}/_delta_log") or any("_delta_log" in marker for marker in markers):
+        table, route = "a Delta", "deltalake.DeltaTable(path).to_pyarrow_dataset()"
+    elif any("/metadata/" in marker for marker in markers):
+        table, route = "an Iceberg", "pyarrow.dataset.dataset(table.scan().to_arrow())"
+    else:
+        return
+    raise DataError(
+        f"{files.url(folder)} is in {table} table. Reading its Parquet files would count deleted "
+        f"and overwritten rows again. Pass it as an Arrow Dataset: {route}"
+    )
+
+
+def _exists(files: FileSystem, path: str) -> bool:
+    try:
+        return files.call("exists", path)
+    except PermissionError:
+        return False
+
+
+def other_format_advice(url: str) -> str:
+    """How to read a file that, by its name, is not Parquet."""
+    name = re.sub(r"\.(gz|bz2|zst|zip|xz)$", "", url.lower())
+    reader = _READERS.get(posixpath.splitext(name)[1])
+    return f"Read it with dask.dataframe.read_{reader}({url!r}) and pass that." if reader else ""

@@ -1,0 +1,57 @@
+"""A value for every row, in the input's order: at once for data in memory, otherwise lazily."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from dask.task_spec import Alias
+
+from glr_dask.sources.dask_collections import DaskSource, is_frame
+from glr_dask.sources.execution import check_cluster, gather, lazily
+from glr_dask.sources.source import Chunk, Part, Plan, Request, Source
+
+
+def map_rows(
+    source: Source,
+    request: Request,
+    function: Callable[[Chunk], np.ndarray],
+    empty: np.ndarray,
+    labels: Sequence[Any],
+    as_frame: bool = False,
+) -> Any:
+    """Apply a function whose results are like `empty`, with columns that `labels` names.
+
+    A Dask DataFrame gives a Series or DataFrame with its own index. Other input gives an array,
+    unless `as_frame` is set.
+    """
+    import pandas as pd
+
+    joined = partial(_join, function, empty)
+    if source.in_memory:
+        values = np.concatenate(gather(source.plan(request), joined, "predict") or [empty])
+        return pd.DataFrame(values, columns=labels) if as_frame else values
+    check_cluster(Plan([]))
+    if isinstance(source, DaskSource) and is_frame(source.collection) and not source.companions:
+        frame = pd.DataFrame(empty, columns=labels)
+        return source.map_frame(request, joined, frame if empty.ndim == 2 else frame[labels[0]])
+
+    import dask.array as da
+
+    plan = source.plan(request)
+    plan = plan if plan.parts else Plan([Part(tuple, n_rows=0)])
+    tasks, keys = lazily(plan, joined, "predict")
+    name, rest = f"{keys[0][0]}-rows", (0,) * (empty.ndim - 1)
+    blocks = {(name, i, *rest): Alias((name, i, *rest), key) for i, key in enumerate(keys)}
+    lengths = tuple(np.nan if part.n_rows is None else part.n_rows for part in plan.parts)
+    chunks = (lengths, *((width,) for width in empty.shape[1:]))
+    array = da.Array({**tasks, **blocks}, name, chunks, meta=empty)
+    return array.to_dask_dataframe(columns=list(labels)) if as_frame else array
+
+
+def _join(
+    function: Callable[[Chunk], np.ndarray], empty: np.ndarray, chunks: Iterable[Chunk]
+) -> np.ndarray:
+    return np.concatenate([empty, *map(function, chunks)])

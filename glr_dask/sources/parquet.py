@@ -1,0 +1,252 @@
+"""A Parquet dataset: its files, its columns' types, and its division into tasks."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
+from typing import Any
+
+import pyarrow as pa
+
+from glr_dask.errors import DataError
+from glr_dask.sources.columns import Kind, Names, kind_of, loose
+from glr_dask.sources.filesystem import FileSystem
+from glr_dask.sources.filters import EVERYTHING, Condition, Filter, parse_filters
+from glr_dask.sources.hive import KeyType, key_types
+from glr_dask.sources.listing import File, list_files
+from glr_dask.sources.parquet_file import Footer, Piece, Reader
+from glr_dask.sources.source import Part, Plan, Request, Source
+
+_TASKS = 32  # Aim for this many tasks, as long as each gets between these numbers of bytes:
+_TASK_BYTES = (2 << 20, 256 << 20)
+_FILE_BYTES = 256 << 10  # Opening a file costs about as much as decoding this many bytes.
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, repr=False)
+class ParquetScan:
+    """Parquet paths with their options. The files are listed afresh at each use."""
+
+    paths: tuple[str, ...]
+    rule: Filter = EVERYTHING
+    storage_options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        roots = (FileSystem(path, self.storage_options) for path in self.paths)
+        return f"ParquetScan({[files.url(files.root) for files in roots]})"
+
+
+def scan_parquet(
+    path: PathLike | Sequence[PathLike],
+    filters: Any = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> ParquetScan:
+    """Describe Parquet input that needs a filter or credentials. Nothing is read yet.
+
+    Parameters
+    ----------
+    path
+        A file, folder, glob or URL, or a list of them.
+    filters
+        Conditions such as ``[("date", ">=", "2026-01-01"), ("region", "in", ["N", "S"])]``, all
+        of which a row must meet; or a list of such lists, of which it must meet one.
+    storage_options
+        Passed to the URL's fsspec file system.
+    """
+    paths = [path] if isinstance(path, str | os.PathLike) else list(path)
+    if not paths:
+        raise DataError("The list of Parquet paths is empty. Pass at least one.")
+    return ParquetScan(tuple(map(os.fspath, paths)), parse_filters(filters), storage_options or {})
+
+
+class ParquetSource(Source):
+    """`listed` holds every file; `pieces` those that the filter's Hive conditions leave."""
+
+    def __init__(
+        self,
+        listed: Sequence[File],
+        rule: Filter,
+        keys: Mapping[str, KeyType],
+        roots: Sequence[str],
+    ) -> None:
+        self.listed, self.key_types, self.roots = listed, keys, roots
+        self._footers: dict[File, Footer] = {}
+        self._key_passes = cache(self._key_passes)  # type: ignore[method-assign]
+        rules = {file: self._rule_for(file, rule) for file in listed}
+        size = sum(file.size for file in listed if rules[file]) or 1
+        self.pieces = [Piece(file, rules[file], file.size / size) for file in listed if rules[file]]
+        for column in {c.column for piece in self.pieces for each in piece.rule for c in each}:
+            self.find(column)
+
+    @staticmethod
+    def of(scan: ParquetScan) -> ParquetSource:
+        roots = [FileSystem(path, scan.storage_options) for path in scan.paths]
+        real = cache(os.path.realpath)
+        unique: dict[str, File] = {}
+        for file in (file for files in roots for file in list_files(files)):
+            folder, name = posixpath.split(file.path)
+            unique.setdefault(f"{real(folder)}/{name}" if file.files.is_local else file.url, file)
+        listed = list(unique.values())
+        keys = key_types(file.keys for file in listed)
+        source = ParquetSource(listed, scan.rule, keys, [files.url(files.root) for files in roots])
+        source.storage_options = scan.storage_options
+        return source
+
+    def _key_passes(self, condition: Condition, key: str, text: str | None) -> bool:
+        return bool(condition.holds(self.key_types[key].column(text, 1))[0])
+
+    def _rule_for(self, file: File, rule: Filter) -> Filter:
+        """What is left of the filter once the file's keys are known."""
+        if rule == EVERYTHING:
+            return rule
+        names, left = Names(file.keys, file.url), []
+        for conditions in rule:
+            keys = {condition: names.find(condition.column) for condition in conditions}
+            if all(self._key_passes(c, key, file.keys[key]) for c, key in keys.items() if key):
+                left.append(tuple(condition for condition, key in keys.items() if not key))
+        return EVERYTHING if () in left else tuple(left)
+
+    def footers(self) -> Iterator[Footer]:
+        """Footers of the files with rows, read as needed; failing those, of any one file."""
+        found = False
+        for piece in self.pieces:
+            footer = self._footers.get(piece.file) or Footer(piece.file)
+            if len(self._footers) < 8:
+                self._footers[piece.file] = footer
+            if footer.metadata.num_rows:
+                found = True
+                yield footer
+        if not found:
+            yield Footer(self.listed[0])
+
+    @cached_property
+    def first(self) -> Footer:
+        return next(self.footers())
+
+    def default_columns(self) -> Sequence[str]:
+        return self.first.default_columns()
+
+    def find(self, name: str) -> str:
+        """The name itself if any file spells it so, or else the first file's spelling."""
+        if self.first.names.find(name) == name:
+            return name
+        spellings: dict[str, None] = {}
+        for footer in self.footers():
+            if footer.names.find(name) == name:
+                return name
+            spellings |= dict.fromkeys(footer.names.all)
+        similar = [spelling for spelling in spellings if loose(spelling) == loose(name)]
+        return similar[0] if similar else Names(spellings, self.roots[0]).require(name)
+
+    def _type_in(self, footer: Footer, name: str, as_category: bool) -> pa.DataType:
+        found = footer.names.find(name)
+        if found is not None and not footer.is_stored(found):
+            return self.key_types[found].for_use(as_category)
+        if found is None or not footer.has_values(found):
+            return pa.null()
+        return footer.schema.field(found).type
+
+    def column_type(self, name: str, as_category: bool = False) -> pa.DataType:
+        types = (self._type_in(footer, name, as_category) for footer in self.footers())
+        return next((found for found in types if found != pa.null()), pa.null())
+
+    def common_types(self, names: Sequence[str], categories: frozenset[str]) -> list[pa.DataType]:
+        def types_in(file: File) -> tuple[pa.DataType, ...]:
+            footer = Footer(file)
+            return tuple(self._type_in(footer, name, name in categories) for name in names)
+
+        with ThreadPoolExecutor(8) as pool:
+            rows = set(pool.map(types_in, [piece.file for piece in self.pieces] if names else []))
+        return [_common_type(name, {row[i] for row in rows}) for i, name in enumerate(names)]
+
+    def locations(self) -> Sequence[str]:
+        return [*self.roots, *(file.url for file in self.listed)]
+
+    def folders(self) -> list[str]:
+        """Each root if it is a folder, or else the folder of its file or of its glob's fixed part."""
+        urls = {file.url for file in self.listed}
+
+        def folder(root: str) -> str:
+            inside = root.rstrip("/") + "/"
+            if root not in urls and any(url.startswith(inside) for url in urls):
+                return inside
+            return posixpath.dirname(root if root in urls else re.split(r"[*?\[]", root)[0]) + "/"
+
+        return sorted(set(map(folder, self.roots)))
+
+    def reader(self, request: Request) -> Reader:
+        expected = frozenset(map(loose, self.default_columns())), self.first.file.url
+        return Reader(request, self.key_types, expected if request.uniform else None)
+
+    def plan(self, request: Request) -> Plan:
+        reader, target = self.reader(request), self._task_bytes()
+        tasks: list[list[Piece]] = []
+        filled = target
+        for piece in self._split(self.pieces):
+            if filled + _cost(piece) > target:
+                tasks.append([])
+                filled = 0
+            tasks[-1].append(piece)
+            filled += _cost(piece)
+        return Plan([_part(reader, pieces) for pieces in tasks])
+
+    def plan_by_file(self, request: Request, pieces: Sequence[Piece]) -> list[Plan]:
+        """A plan for each of some files, in which no task mixes files."""
+        reader = self.reader(request)
+        parts: dict[File, list[Part]] = {piece.file: [] for piece in pieces}
+        for piece in self._split(pieces):
+            parts[piece.file].append(_part(reader, [piece]))
+        return list(map(Plan, parts.values()))
+
+    def _task_bytes(self) -> int:
+        fair = sum(map(_cost, self.pieces)) // _TASKS
+        return min(max(fair, _TASK_BYTES[0]), _TASK_BYTES[1])
+
+    def _split(self, pieces: Sequence[Piece]) -> Iterator[Piece]:
+        """Cut big files into runs of row groups."""
+        target = self._task_bytes()
+
+        def count(piece: Piece) -> int:
+            wanted = piece.file.size // target
+            return min(wanted, Footer(piece.file).metadata.num_row_groups) or 1
+
+        big = [piece for piece in pieces if piece.file.size >= 2 * target]
+        with ThreadPoolExecutor(8) as pool:
+            counts = dict(zip(big, pool.map(count, big), strict=True))
+        for piece in pieces:
+            n = counts.get(piece, 1)
+            yield from (replace(piece, index=index, count=n) for index in range(n))
+
+
+def _cost(piece: Piece) -> int:
+    return piece.file.size // piece.count + _FILE_BYTES
+
+
+def _part(reader: Reader, pieces: list[Piece]) -> Part:
+    return Part(partial(reader.read, pieces), size=sum(map(_cost, pieces)))
+
+
+def _common_type(name: str, found: set[pa.DataType]) -> pa.DataType:
+    found = found - {pa.null()}
+    found = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in found}
+    if len(found) < 2:
+        return found.pop() if found else pa.null()
+    kinds = set(map(kind_of, found))
+    if kinds == {Kind.TIME}:
+        fine = any(getattr(kind, "unit", "") == "ns" for kind in found)
+        return pa.timestamp("ns" if fine else "us", "UTC")
+    if kinds == {Kind.NUMBER}:
+        whole = all(pa.types.is_integer(kind) or kind == pa.bool_() for kind in found)
+        return pa.int64() if whole else pa.float64()
+    if kinds == {Kind.TEXT}:
+        return pa.large_string()
+    raise DataError(
+        f"Column {name!r} has types in different files that no one type holds: "
+        f"{', '.join(sorted(map(str, found)))}. Rewrite the files with one type."
+    )

@@ -1,0 +1,134 @@
+"""What every kind of input provides. To add a kind, subclass `Source` and list it in `opening`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse as sp
+
+from glr_dask.sources.columns import Column, Kind, kind_of
+
+
+@dataclass(frozen=True)
+class Request:
+    """The columns that a pass needs. Those in `categories` will be used as categories.
+
+    `uniform` demands that all files have the same columns, used or not.
+    """
+
+    columns: tuple[str, ...]
+    categories: frozenset[str] = frozenset()
+    batch_rows: int = 65_536
+    uniform: bool = False
+
+
+@lru_cache(maxsize=4)
+def array_names(width: int) -> tuple[str, ...]:
+    return tuple(f"x{j}" for j in range(width))
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Some rows, under the names that were asked for. An array's columns stay in `matrix`.
+
+    `stream` and `positions` identify each row, however the work is divided: they are a file or
+    partition, and the places in it. `share` is roughly the chunk's part of the whole input.
+    """
+
+    n_rows: int
+    columns: Mapping[str, Column]
+    matrix: np.ndarray | sp.csr_array | None = None
+    origin: str = "the data"
+    stream: str = ""
+    positions: range | np.ndarray = range(0)
+    share: float = 1.0
+
+    def column(self, name: str) -> Column:
+        if name in self.columns or self.matrix is None:
+            return self.columns[name]
+        if isinstance(self.matrix, np.ndarray):
+            return self.matrix[:, int(name[1:])]
+        return self.matrix[:, [int(name[1:])]].toarray().ravel()
+
+    def matrix_of(self, names: tuple[str, ...]) -> np.ndarray | sp.csr_array | None:
+        """Several columns as one matrix, if the input is one."""
+        if self.matrix is None or not names:
+            return None
+        if names == array_names(self.matrix.shape[1]):
+            return self.matrix
+        if any(name in self.columns for name in names):
+            return None
+        return self.matrix[:, [int(name[1:]) for name in names]]
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """The work of one task: `read(*values of the graph keys in inputs)` yields its chunks."""
+
+    read: Callable[..., Iterable[Any]]
+    inputs: Sequence[Hashable] = ()
+    size: float = 1.0
+    n_rows: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """The parts of an input, in row order, and the Dask graph that their inputs come from."""
+
+    parts: Sequence[Part]
+    graph: Mapping[Hashable, Any] = field(default_factory=dict)
+    in_memory: bool = False
+
+
+class Source:
+    """A table that can be read again and again."""
+
+    in_memory = False
+    volatile = False  # Whether only the rows themselves can show that they have changed.
+    array_width: int | None = None  # Set for arrays, whose columns have no names of their own.
+    is_sparse = False
+    companions: Sequence[str] = ()  # The columns made of the arrays that came with the data.
+    storage_options: Mapping[str, Any] = {}
+
+    def default_columns(self) -> Sequence[str]:
+        """The columns that are features unless the user says otherwise."""
+        raise NotImplementedError
+
+    def find(self, name: str) -> str:
+        """Our spelling of a column's name. A `DataError` if there is no such column."""
+        raise NotImplementedError
+
+    def column_type(self, name: str, as_category: bool = False) -> pa.DataType | np.dtype:
+        raise NotImplementedError
+
+    def plan(self, request: Request) -> Plan:
+        raise NotImplementedError
+
+    def kind(self, name: str, as_category: bool = False) -> Kind:
+        return kind_of(self.column_type(name, as_category))
+
+    def common_types(self, names: Sequence[str], categories: frozenset[str]) -> list[pa.DataType]:
+        """For each column, a type that holds its values in every part."""
+        types = map(self.column_type, names)
+        types = (pa.from_numpy_dtype(t) if isinstance(t, np.dtype) else t for t in types)
+        return [t.value_type if pa.types.is_dictionary(t) else t for t in types]
+
+    def locations(self) -> Sequence[str]:
+        """The URLs of the files and folders that the input is read from, with no credentials."""
+        return ()
+
+    def options_for(self, url: str | os.PathLike[str]) -> Mapping[str, Any]:
+        """An output on the same kind of object store as the input uses the same credentials."""
+        scheme, is_url, _ = os.fspath(url).partition("://")
+        shared = is_url and any(root.startswith(f"{scheme}://") for root in self.locations()[:1])
+        return self.storage_options if shared else {}
+
+    def aligned(self, first_pass: Callable[[], Any]) -> Any:
+        """Run a pass that makes its own plan; again, if it shows that X and y need lining up."""
+        return first_pass()

@@ -1,0 +1,1 @@
+"""What is kept on disk: models, statistics, the store and predictions. Every write is atomic."""

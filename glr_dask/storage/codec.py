@@ -1,0 +1,120 @@
+"""Our frozen values as strict JSON. Decoding builds only the classes listed here, and runs no code.
+
+A class's name and fields are part of the stored formats. Renaming one needs a new format version
+and a migration; a new field needs a default.
+"""
+
+from __future__ import annotations
+
+import base64
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from glr_dask.core.basis import Basis
+from glr_dask.core.families import Binomial, Multinomial, NegativeBinomial, Tweedie
+from glr_dask.core.gram import Gram
+from glr_dask.core.keyed import Keyed
+from glr_dask.core.layout import Factor, Layout, Shape
+from glr_dask.core.moments import Margins, Moments
+from glr_dask.core.stack import Stack
+from glr_dask.core.survey import Survey
+from glr_dask.design.design import Design, Roles, Term
+from glr_dask.design.encoding import Tally
+from glr_dask.design.expressions import Expression
+from glr_dask.models.model import Covariance, Groups, Model, Quality, Report, Validation
+
+_CLASSES = {
+    kind.__name__: kind
+    for kind in (
+        *(Basis, Factor, Gram, Keyed, Layout, Margins, Moments, Shape, Stack, Survey),
+        *(Binomial, Multinomial, NegativeBinomial, Tweedie),
+        *(Design, Expression, Roles, Tally, Term),
+        *(Covariance, Groups, Model, Quality, Report, Validation),
+    )
+}
+_READABLE_SIZE = 1_000  # Larger arrays of numbers are packed.
+
+
+def _pack(array: np.ndarray) -> str:
+    return base64.b64encode(array.tobytes()).decode()
+
+
+def encode(
+    value: Any, pack: Callable[[np.ndarray], str] = _pack, readable: int = _READABLE_SIZE
+) -> Any:
+    """Anything but plain JSON becomes an object whose "$" says what it is."""
+
+    def inner(item: Any) -> Any:
+        item = item.item() if isinstance(item, np.generic) else item
+        if isinstance(item, float) and not math.isfinite(item):
+            return {"$": "float", "value": repr(item)}
+        if item is None or isinstance(item, str | int | float):
+            return item
+        if isinstance(item, list):
+            return list(map(inner, item))
+        if isinstance(item, tuple):
+            return {"$": "tuple", "items": list(map(inner, item))}
+        if isinstance(item, Mapping):
+            if all(isinstance(key, str) and key != "$" for key in item):
+                return {key: inner(each) for key, each in item.items()}
+            return {"$": "mapping", "items": [[inner(k), inner(v)] for k, v in item.items()]}
+        if _CLASSES.get(type(item).__name__) is type(item):
+            named = {field.name: inner(getattr(item, field.name)) for field in fields(item)}
+            return {"$": type(item).__name__, **named}
+        if isinstance(item, sp.csr_array):
+            parts = [item.data, item.indices, item.indptr]
+            return {"$": "sparse", "shape": inner(list(item.shape)), "parts": inner(parts)}
+        if isinstance(item, np.ndarray):
+            array = item.astype(object if item.dtype.kind in "OU" else item.dtype.newbyteorder("<"))
+            head = {"$": "array", "type": array.dtype.str, "shape": list(array.shape)}
+            if array.dtype == object or array.size <= readable:
+                return head | {"values": inner(array.ravel().tolist())}
+            return head | {"packed": pack(array)}
+        return inner(list(item)) if hasattr(item, "__len__") else str(item)
+
+    return inner(value)
+
+
+def decode(value: Any, unpack: Callable[[str], Any] = base64.b64decode) -> Any:
+    """Raises one of `DAMAGE` for anything that `encode` could not have written."""
+
+    def inner(item: Any) -> Any:
+        if isinstance(item, list):
+            return [each if type(each) is str else inner(each) for each in item]
+        if not isinstance(item, dict):
+            return item
+        parts = {key: inner(each) for key, each in item.items()}
+        match parts.pop("$", None):
+            case None:
+                return parts
+            case "float":
+                return float(parts["value"])
+            case "tuple":
+                return tuple(parts["items"])
+            case "mapping":
+                return dict(parts["items"])
+            case "sparse":
+                matrix = sp.csr_array(tuple(parts["parts"]), shape=tuple(parts["shape"]))
+                matrix.check_format(full_check=True)
+                return matrix
+            case "array":
+                kind = np.dtype(parts["type"])
+                if kind.kind not in "biufO":
+                    raise TypeError(f"an array of {kind}")
+                if "packed" in parts:
+                    return (
+                        np.frombuffer(unpack(parts["packed"]), kind).reshape(parts["shape"]).copy()
+                    )
+                return np.fromiter(parts["values"], kind).reshape(parts["shape"])
+            case name:
+                return _CLASSES[name](**parts)
+
+    return inner(value)
+
+
+DAMAGE = (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)

@@ -1,0 +1,210 @@
+"""Writing predictions as a Parquet dataset that appears whole or not at all."""
+
+from __future__ import annotations
+
+import json
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from glr_dask.errors import DataError, OverlapError, listing
+from glr_dask.sources.execution import check_cluster, reduce
+from glr_dask.sources.filesystem import FileSystem
+from glr_dask.sources.progress import Progress
+from glr_dask.sources.source import Chunk, Part, Request, Source
+from glr_dask.storage.atomic import write_atomically
+
+MARKER = "_SUCCESS"
+_FORMAT = "glr_dask predictions"
+_OURS = re.compile(r"(_glr-staging-[0-9a-f]{16}/)?part-\d{6}-\d{3}-glr[0-9a-f]{16}\.parquet")
+_FILE_BYTES = 64 << 20  # A task holds this much before it starts another file.
+
+Compute = Callable[[Chunk], list[pa.Array]]
+
+
+def write_predictions(
+    source: Source,
+    request: Request,
+    compute: Compute,
+    schema: pa.Schema,
+    files: FileSystem,
+    overwrite: bool,
+    progress: bool | str,
+) -> int:
+    """Write the columns that `compute` makes of each chunk. Returns the number of rows."""
+    destination = os.path.realpath(files.root) if files.is_local else files.root.rstrip("/")
+    _refuse_overlap(files, destination, source.locations())
+    _replaceable(files, destination, overwrite)
+    run = uuid4().hex[:16]
+    # A local folder is swapped in by renaming. An object store can only move the parts.
+    parent = posixpath.dirname(destination) if files.is_local else destination
+    staging = posixpath.join(parent, f"_glr-staging-{run}")
+    plan = source.plan(request)
+    check_cluster(plan)
+    writer = _Writer(compute, schema, files, staging, run)
+    numbered = [replace(p, read=partial(_numbered, i, p.read)) for i, p in enumerate(plan.parts)]
+    parts = numbered or [Part(partial(_numbered, 0, tuple))]
+    try:
+        if files.is_local:
+            os.makedirs(staging)
+        with Progress("predicting", progress) as shown:
+            written = reduce(replace(plan, parts=parts), writer, "predict", shown)
+        names = sorted(name for name, _ in written)
+        _require_visible(files, staging, names)
+        manifest = json.dumps({"format": _FORMAT, "version": 1, "files": names}).encode()
+        earlier = _replaceable(files, destination, overwrite)
+        if files.is_local:
+            _commit_by_renaming(files, staging, destination, manifest)
+        else:
+            _commit_by_marker(files, staging, destination, manifest, names, earlier)
+    finally:
+        with suppress(OSError):
+            files.call("rm", staging, recursive=True)
+    return sum(n_rows for _, n_rows in written)
+
+
+def _numbered(number: int, read: Callable[..., Iterable[Chunk]], *inputs: Any) -> Iterable[Any]:
+    yield number
+    yield from read(*inputs)
+
+
+@dataclass(frozen=True, eq=False)
+class _Writer:
+    """Turns a part's number and chunks into files. A task that runs again rewrites the same ones."""
+
+    compute: Compute
+    schema: pa.Schema
+    files: FileSystem
+    staging: str
+    run: str
+
+    def __call__(self, items: Iterable[Any]) -> tuple[tuple[str, int], ...]:
+        chunks = iter(items)
+        number, written = next(chunks), []  # type: ignore[var-annotated]
+        batches: list[pa.RecordBatch] = []
+
+        def flush() -> None:
+            name = f"part-{number:06}-{len(written):03}-glr{self.run}.parquet"
+            written.append((name, self._write(posixpath.join(self.staging, name), batches)))
+            batches.clear()
+
+        for chunk in chunks:
+            batches.append(self._batch(chunk))
+            if sum(batch.nbytes for batch in batches) > _FILE_BYTES:
+                flush()
+        if batches or (number == 0 and not written):
+            flush()
+        return tuple(written)
+
+    def _batch(self, chunk: Chunk) -> pa.RecordBatch:
+        columns = []
+        for column, field in zip(self.compute(chunk), self.schema, strict=True):
+            try:
+                empty = column.null_count == len(column)
+                columns.append(
+                    pa.nulls(len(column), field.type) if empty else column.cast(field.type)
+                )
+            except pa.ArrowException as error:
+                raise DataError(
+                    f"Column {field.name!r} in {chunk.origin} cannot be kept as {field.type} "
+                    f"({error}). Give it one type everywhere."
+                ) from None
+        return pa.record_batch(columns, schema=self.schema)
+
+    def _write(self, path: str, batches: list[pa.RecordBatch]) -> int:
+        table = pa.Table.from_batches(batches, self.schema)
+        texts = [field.name for field in self.schema if not pa.types.is_floating(field.type)]
+        sink = pa.BufferOutputStream()
+        pq.write_table(table, sink, use_dictionary=texts, write_page_checksum=True)
+        content = sink.getvalue()
+        # Locally this fails if the folder is gone, so a straggler of a failed run leaves nothing.
+        self.files.call("pipe_file", path, content if self.files.is_local else content.to_pybytes())
+        return table.num_rows
+
+
+def _refuse_overlap(files: FileSystem, destination: str, inputs: Sequence[str]) -> None:
+    ours = files.url(destination).rstrip("/") + "/"
+    for location in inputs:
+        theirs = (location if "://" in location else os.path.realpath(location)).rstrip("/") + "/"
+        if ours.startswith(theirs) or theirs.startswith(ours):
+            raise OverlapError(
+                f"The destination {files.url(destination)} overlaps the input {location}. "
+                "Choose a folder outside it."
+            )
+
+
+def _replaceable(files: FileSystem, destination: str, overwrite: bool) -> list[str]:
+    """The files of our own earlier output. Anything else there is an error."""
+    url = files.url(destination)
+    if files.call("isfile", destination):
+        raise FileExistsError(f"{url} is a file. Choose a new folder for the predictions.")
+    names = [path[len(destination) :].strip("/") for path in files.call("find", destination)]
+    foreign = [name for name in names if name and name != MARKER and not _OURS.fullmatch(name)]
+    if MARKER in names and _FORMAT.encode() not in files.call(
+        "cat_file", f"{destination}/{MARKER}"
+    ):
+        foreign.append(MARKER)
+    if foreign:
+        raise FileExistsError(
+            f"{url} holds {listing(foreign, 3)}, which glr_dask did not write and will not "
+            "replace. Choose another destination."
+        )
+    if MARKER in names and not overwrite:
+        raise FileExistsError(f"{url} holds earlier predictions. Pass overwrite to replace them.")
+    return [name for name in names if _OURS.fullmatch(name)]
+
+
+def _require_visible(files: FileSystem, staging: str, names: list[str]) -> None:
+    found = set(map(posixpath.basename, files.call("ls", staging, detail=False)))
+    if not found >= set(names):
+        raise OSError(
+            f"The workers wrote to {files.url(staging)}, but their files are not visible here. "
+            "Choose a destination that the client and all workers share."
+        )
+
+
+def _commit_by_renaming(files: FileSystem, staging: str, destination: str, manifest: bytes) -> None:
+    write_atomically(files, f"{staging}/{MARKER}", manifest)
+    previous = f"{staging}-previous"
+    try:
+        with suppress(FileNotFoundError):
+            os.rename(destination, previous)
+        os.rename(staging, destination)
+    finally:
+        if os.path.exists(previous) and not os.path.exists(destination):
+            os.rename(previous, destination)
+        elif os.path.exists(previous):
+            files.call("rm", previous, recursive=True)
+
+
+def _commit_by_marker(
+    files: FileSystem,
+    staging: str,
+    destination: str,
+    manifest: bytes,
+    names: list[str],
+    earlier: list[str],
+) -> None:
+    try:
+        for name in names:
+            files.call("cp_file", f"{staging}/{name}", f"{destination}/{name}")
+        write_atomically(files, f"{destination}/{MARKER}", manifest)
+    except BaseException:
+        _remove(files, destination, names)
+        raise
+    _remove(files, destination, earlier)
+
+
+def _remove(files: FileSystem, folder: str, names: list[str]) -> None:
+    for name in names:
+        with suppress(FileNotFoundError):
+            files.call("rm_file", f"{folder}/{name}")
