@@ -14,6 +14,10 @@ class TooWideError(DataError):
     """The model has more terms than a square matrix of them may have."""
 
 
+class NotFiniteError(DataError):
+    """A sum of squares is infinite or NaN."""
+
+
 class TooManyError(DataError):
     """The folds or groups together need more memory than the limit."""
 

@@ -53,12 +53,16 @@ class Block:
         return some[:, 0] + (some - some[:, :1]).mean(axis=1)
 
     def with_targets_as_columns(self) -> Block:
-        """The block [X, y]: the targets, less any offset, or the label, join the features."""
+        """The block [X, y]: the targets, less any offset, or the label, join the features.
+
+        Levels that no row has are left out, because this is the block that levels are learnt from.
+        """
         targets = [y if self.offset is None else y - self.offset for y in self.targets]
+        categories = self.categories if self.label is None else (*self.categories, self.label)
         return replace(
             self,
             numbers=(*self.numbers, *(y[None] for y in targets)),
-            categories=self.categories if self.label is None else (*self.categories, self.label),
+            categories=tuple(column.pruned() for column in categories),
         )
 
     def take(self, rows: np.ndarray | slice) -> Block:

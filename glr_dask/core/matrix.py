@@ -16,6 +16,7 @@ from glr_dask.core.gram import Gram
 from glr_dask.core.layout import Layout
 from glr_dask.errors import DataError
 
+_TILE_CELLS = 1 << 18
 _FEW_CELLS = 4  # Up to here, BLAS on indicators beats a sparse product and its transposition.
 
 
@@ -127,11 +128,8 @@ class Matrix:
 
     def gram(self, weight: np.ndarray | None = None, rough: bool = False) -> Gram:
         """U'WU for weights that are not negative. `rough` allows float32 in the dense part."""
-        scaled = self.dense
-        if weight is not None:
-            scaled = np.empty_like(self.dense, dtype=np.float32 if rough else float)
-            np.multiply(self.dense, np.sqrt(weight), out=scaled, casting="same_kind")
-        square = (scaled @ scaled.T).astype(float, copy=False)
+        dense = self.dense
+        square = dense @ dense.T if weight is None else _weighted_square(dense, weight, rough)
         if self.sparse is not None:
             weighted = self.sparse if weight is None else self.sparse * weight[:, None]
             cross = weighted.T @ self.dense.T
@@ -146,11 +144,27 @@ class Matrix:
         ]
         many_cells = any(factor.size > _FEW_CELLS for factor in factors)
         by_row = np.ascontiguousarray(self.dense.T) if many_cells else self.dense.T
+        cross, tables = _small_factors_at_once(factors, by_row, weight)
         return Gram(
             square,
-            tuple(factor.cross(by_row, weight) for factor in factors),
-            tuple(left.table(right, weight) for left, right in combinations(factors, 2)),
+            tuple(cross[f] if f in cross else f.cross(by_row, weight) for f in factors),
+            tuple(
+                tables[f, g] if (f, g) in tables else f.table(g, weight)
+                for f, g in combinations(factors, 2)
+            ),
         )
+
+
+def _weighted_square(dense: np.ndarray, weight: np.ndarray, rough: bool) -> np.ndarray:
+    """Tile by tile, so that the scaled copy never leaves the cache."""
+    step, roots = max(_TILE_CELLS // len(dense), 2048), np.sqrt(weight)
+    buffer = np.empty_like(dense[:, :step], dtype=np.float32 if rough else float)
+    square = np.zeros((len(dense), len(dense)))
+    for start in range(0, len(weight), step):
+        tile, scaled = slice(start, start + step), buffer[:, : len(weight) - start]
+        np.multiply(dense[:, tile], roots[tile], out=scaled, casting="same_kind")
+        square += scaled @ scaled.T
+    return square
 
 
 class _Indicators:
@@ -170,13 +184,38 @@ class _Indicators:
     def table(self, other: _Indicators, weight: np.ndarray | None) -> np.ndarray:
         joint = self.cells * other.size
         joint += other.cells
-        table = np.empty((self.size, len(self.values), other.size, len(other.values)))
-        for i, left in enumerate(self.values):
-            for j, right in enumerate(other.values):
-                values = _product(_product(weight, left), right)
-                sums = np.bincount(joint, values, self.size * other.size)
-                table[:, i, :, j] = sums.reshape(self.size, other.size)
-        return table
+        sums = [
+            np.bincount(joint, _product(_product(weight, left), right), self.size * other.size)
+            for left in self.values
+            for right in other.values
+        ]
+        table = np.array(sums, float).reshape(len(self.values), -1, self.size, other.size)
+        return table.transpose(2, 0, 3, 1)
+
+
+def _small_factors_at_once(
+    factors: list[_Indicators], numeric: np.ndarray, weight: np.ndarray | None
+) -> tuple[dict[Any, np.ndarray], dict[Any, np.ndarray]]:
+    """One sum by the joint cell of several small factors has all their blocks as its margins."""
+    small: list[_Indicators] = []
+    for factor in sorted(factors, key=lambda factor: factor.size):
+        cells = prod(member.size for member in small) * factor.size
+        if len(factor.values) == 1 and factor.size > 1 and cells <= len(numeric) // 16:
+            small.append(factor)
+    if len(small) < 2:
+        return {}, {}
+    small.sort(key=factors.index)
+    joint, grid = small[0].cells, [factor.size for factor in small]
+    for factor in small[1:]:
+        joint = joint * factor.size + factor.cells
+    sums = (sum_by_code(joint, prod(grid), weight) @ numeric).reshape(*grid, -1)
+    axes = list(range(len(small)))
+    cross = {f: np.einsum(sums, [*axes, ...], [i, ...])[:, None] for i, f in enumerate(small)}
+    tables = {
+        (f, g): np.einsum(sums[..., 0], axes, [i, j])[:, None, :, None]
+        for (i, f), (j, g) in combinations(enumerate(small), 2)
+    }
+    return cross, tables
 
 
 def sum_by_code(codes: np.ndarray, size: int, weight: np.ndarray | None) -> sp.csc_array:

@@ -11,7 +11,7 @@ from glr_dask.core.gram import Gram
 from glr_dask.core.layout import Layout, Shape, dense
 from glr_dask.core.levels import union
 from glr_dask.core.matrix import Matrix
-from glr_dask.errors import DataError, TooManyError, TooWideError
+from glr_dask.errors import DataError, NotFiniteError, TooManyError, TooWideError
 
 MAX_WIDTH = 6_000
 """The most columns of a square matrix, which then takes 288 MB."""
@@ -54,11 +54,11 @@ class Moments:
     limit: int = MAX_WIDTH
 
     @staticmethod
+    @np.errstate(over="ignore", invalid="ignore")
     def of(block: Block, shape: Shape, limit: int = MAX_WIDTH) -> Moments:
         layout = layout_of(block, shape)
         require_width(layout, limit)
-        with np.errstate(over="ignore", invalid="ignore"):
-            gram = Matrix.of(block, layout).gram(block.weight)
+        gram = Matrix.of(block, layout).gram(block.weight)
         require_finite(np.diagonal(gram.square), shape)
         log_weight = 0.0 if block.weight is None else float(np.log(block.weight).sum())
         return Moments(layout, gram, block.n_rows, log_weight, limit)
@@ -118,16 +118,16 @@ class Margins:
     n_rows: int
 
     @staticmethod
+    @np.errstate(over="ignore", invalid="ignore")
     def of(block: Block, shape: Shape) -> Margins:
         layout, weight = layout_of(block, shape), block.total_weight
         require_levels(layout)
         weights = block.weighted(np.ones((1, block.n_rows)))
-        with np.errstate(over="ignore", invalid="ignore"):
-            raw = Matrix.of(block, replace(layout, centre=np.zeros_like(layout.centre)))
-            means = raw.transposed_times(weights)[0] / weight
-            squares = raw.squared().transposed_times(weights)[0] - weight * means**2
-            deviations = raw.dense - means[: shape.n_dense, None]
-            squares[: shape.n_dense] = np.square(deviations, out=deviations) @ weights[0]
+        raw = Matrix.of(block, replace(layout, centre=np.zeros_like(layout.centre)))
+        means = raw.transposed_times(weights)[0] / weight
+        squares = raw.squared().transposed_times(weights)[0] - weight * means**2
+        deviations = raw.dense - means[: shape.n_dense, None]
+        squares[: shape.n_dense] = np.square(deviations, out=deviations) @ weights[0]
         require_finite(squares, shape)
         return Margins(layout, means, squares, weight, block.n_rows)
 
@@ -179,7 +179,7 @@ def require_finite(squares: np.ndarray, shape: Shape) -> None:
         names = ["the weights", *map(repr, shape.variables)]
         column = int(np.argmin(np.isfinite(squares)))
         culprit = names[column] if column < len(names) else "a product or sparse column"
-        raise DataError(f"The squares of {culprit} overflow float64. Rescale the values.")
+        raise NotFiniteError(f"The squares of {culprit} overflow float64. Rescale the values.")
 
 
 MAX_CELLS = 60_000_000

@@ -30,6 +30,7 @@ class Stack:
     n_rows: np.ndarray
 
     @staticmethod
+    @np.errstate(over="ignore", invalid="ignore")
     def of(block: Block, shape: Shape) -> Stack:
         """Pad each group to whole tiles of rows, so that one batched product serves all."""
         assert block.key is not None

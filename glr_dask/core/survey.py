@@ -48,10 +48,10 @@ class Surveyor:
     sample_rows: int = 0
 
     def __call__(self, block: Block) -> Survey:
-        if block.label is not None:
-            _require_classes(block.label.levels)
         least_squares = self.family.least_squares
         joint = (block if least_squares else replace(block, offset=None)).with_targets_as_columns()
+        if block.label is not None:
+            _require_classes(joint.categories[-1].levels)
         limit = self.limit
         moments = (
             Margins.of(joint, self.shape) if limit is None else Moments.of(joint, self.shape, limit)

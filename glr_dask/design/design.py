@@ -8,10 +8,12 @@ from functools import cached_property
 
 from glr_dask.core.layout import Monomial, Shape
 from glr_dask.design.expressions import Expression
+from glr_dask.sources.columns import Kind
 from glr_dask.sources.source import Request
 
 LABEL = "<label>"
-_BATCH_CELLS = 1_700_000  # 14 MB of float64, which stays in the processor's last cache.
+
+_BATCH_CELLS = 1_700_000  # Smaller batches spend their time in Python, larger ones out of cache.
 
 
 def is_array(name: str) -> bool:
@@ -86,6 +88,12 @@ class Design:
         targets = [f"<target {i}>" for i in range(len(self.roles.targets))]
         shape = self.shape.with_variables(targets)
         return shape if self.roles.label is None else shape.with_categorical(LABEL)
+
+    @cached_property
+    def has_plain_variables(self) -> bool:
+        """Whether there are variables, and all are columns that hold numbers."""
+        kinds = {self.kinds.get(name, Kind.NUMBER) for name in self.shape.variables}
+        return kinds == {Kind.NUMBER} and not self.expressions.keys() & set(self.shape.variables)
 
     def inputs(self, name: str) -> tuple[str, ...]:
         """The columns that a variable or target is computed from."""

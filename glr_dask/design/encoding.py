@@ -17,7 +17,7 @@ from glr_dask.core.families import Family
 from glr_dask.core.levels import Coded, label
 from glr_dask.design.design import Design
 from glr_dask.design.hashing import RandomFolds, row_checksum
-from glr_dask.design.levels import check_levels
+from glr_dask.design.levels import check_block
 from glr_dask.errors import DataError
 from glr_dask.sources.columns import (
     Column,
@@ -73,7 +73,8 @@ class Encoder:
     checksum: bool = False
     fitting: bool = True
 
-    def __call__(self, chunk: Chunk) -> Encoded:
+    def __call__(self, chunk: Chunk, hopeful: bool = False) -> Encoded:
+        """`hopeful` skips a sweep for NaN and infinity, for callers whose sums would show them."""
         design, shape, roles = self.design, self.design.shape, self.design.roles
         read = _Reading(chunk, design)
         keys = [read.category(name) for name in roles.keys]
@@ -91,6 +92,8 @@ class Encoder:
         )
         if self.folds is not None:
             keys = [self.folds.assign(chunk, keys[0] if keys else None)]
+        if not hopeful or read.missing or block.weight is not None or self.class_weight:
+            read.check_strips()
         usable = read.usable()
         n_dropped = 0 if usable is None else chunk.n_rows - int(usable.sum())
         if roles.weight is not None and block.weight is not None:
@@ -104,13 +107,11 @@ class Encoder:
 
         block = replace(
             block,
-            categories=tuple(column.pruned() for column in block.categories),
             targets=tuple(map(partial(read.target, self.family), roles.targets, block.targets)),
-            label=block.label and block.label.pruned(),
             key=Coded.combine(keys).pruned() if keys else None,
         )
         if self.fitting:
-            check_levels(design, tuple(column.levels for column in block.categories), False)
+            check_block(design, block)
         checksum = row_checksum(block) if self.checksum else 0
         return Encoded(block, Tally(block.n_rows, n_dropped, read.missing_counts(), checksum), rows)
 
@@ -130,6 +131,7 @@ class _Reading:
         self.chunk, self.design = chunk, design
         self.missing: dict[str, np.ndarray] = {}
         self.missing_in_sparse: Counter[str] = Counter()
+        self.unchecked: tuple[np.ndarray, ...] = ()
         self.computed: list[tuple[str, np.ndarray]] = []
 
     def usable(self) -> np.ndarray | None:
@@ -165,18 +167,17 @@ class _Reading:
         self.missing[name] = rows
 
     def _column(self, name: str, as_number: bool) -> Column:
-        column = self.chunk.column(name)
+        column = self.chunk.table.column(name)
         kind, expected = kind_of(type_of(column)), self.design.kinds.get(name, Kind.NUMBER)
         agrees = kind == expected or (
             expected == Kind.EMPTY and not (as_number and kind is Kind.TEXT)
         )
         if agrees and kind is not Kind.NESTED:
             return column
-        if is_all_missing(column):  # Writers give such a column any type.
-            return np.full(len(column), np.nan)
-        self.refuse(
-            name, f"holds {kind}, but elsewhere it holds {expected}. Give it one type everywhere."
-        )
+        if not is_all_missing(column):  # Writers give a column of nulls any type.
+            problem = f"holds {kind}, but elsewhere it holds {expected}."
+            self.refuse(name, f"{problem} Give it one type everywhere.")
+        return np.full(len(column), np.nan)
 
     def number(self, name: str) -> np.ndarray:
         expression = self.design.expressions.get(name)
@@ -199,20 +200,26 @@ class _Reading:
         return values
 
     def strips(self, names: tuple[str, ...]) -> tuple[np.ndarray, ...]:
-        matrix = None if self.design.expressions else self.chunk.matrix_of(names)
-        if matrix is None:
+        """The variables. Those that need no conversion are left for `check_strips`."""
+        strips = self.chunk.table.numbers(names) if self.design.has_plain_variables else None
+        if strips is None:
             return tuple(self.number(name)[None] for name in names)
-        matrix = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
-        if not _surely_finite(matrix):
-            for j in np.flatnonzero(~np.isfinite(matrix).all(axis=0)):
-                self._checked(names[j], matrix[:, j])
-        return (matrix.T,)
+        self.unchecked = tuple(s if isinstance(s, np.ndarray) else s.toarray() for s in strips)
+        return self.unchecked
+
+    def check_strips(self) -> None:
+        start = 0
+        for strip in self.unchecked:
+            if not _surely_finite(strip):
+                for j in np.flatnonzero(~np.isfinite(strip).all(axis=1)):
+                    self._checked(self.design.shape.variables[start + j], strip[j])
+            start += len(strip)
 
     def sparse(self, names: tuple[str, ...]) -> sp.csr_array | None:
         if not names:
             return None
-        matrix = self.chunk.matrix_of(names)
-        matrix = np.concatenate(self.strips(names)).T if matrix is None else matrix
+        strips = self.chunk.table.numbers(names) or [self.number(name)[None] for name in names]
+        matrix = (strips[0] if len(strips) == 1 else np.concatenate(strips)).T
         matrix = matrix if isinstance(matrix, sp.csr_array) else sp.csr_array(matrix, dtype=float)
         if not _surely_finite(matrix.data):
             entries = matrix.tocoo()
@@ -252,4 +259,4 @@ def _surely_finite(values: np.ndarray) -> bool:
         return bool(np.isfinite(values).all())
     flat = values.ravel("K")
     with np.errstate(over="ignore", invalid="ignore"):
-        return bool(np.isfinite(flat @ flat))
+        return bool(np.isfinite(np.dot(flat, flat)))

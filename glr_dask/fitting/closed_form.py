@@ -45,7 +45,7 @@ class ClosedForm:
 
     def __init__(self, joint: Joint, options: Options, terms: Terms | None = None) -> None:
         if terms is None:
-            check_levels(joint.design, joint.layout.levels, complete=True)
+            check_levels(joint.design, joint.layout.levels)
             terms = Terms.of(joint.design, joint.layout, options.coding)
         self.joint, self.options, self.terms = joint, options, terms
         self.system = LeastSquares(joint.problem(terms, options), joint.products)

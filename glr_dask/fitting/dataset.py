@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -11,7 +11,7 @@ from typing import Any
 from glr_dask.core.block import Block
 from glr_dask.design.design import Design
 from glr_dask.design.encoding import Encoded, Encoder, Tally
-from glr_dask.errors import DataError, listing
+from glr_dask.errors import DataError, NotFiniteError, listing
 from glr_dask.models.model import Report
 from glr_dask.sources.execution import check_cluster, persisted, reduce
 from glr_dask.sources.parquet import ParquetSource
@@ -23,16 +23,26 @@ Summarise = Callable[[Block], Any]
 
 
 def summarise_chunks(
-    encoder: Encoder, summarise: Summarise, chunks: Iterable[Chunk | Encoded]
+    encoder: Encoder, summarise: Summarise, hopeful: bool, chunks: Iterable[Chunk | Encoded]
 ) -> Any:
-    """The tally and the summary of some chunks."""
+    """The tally and the summary of some chunks.
 
-    def each() -> Iterator[list[Any]]:
-        for chunk in chunks:
-            encoded = chunk if isinstance(chunk, Encoded) else encoder(chunk)
-            yield [encoded.tally, summarise(encoded.block) if encoded.n_rows else None]
+    Looking for NaN costs a sweep over the values. A first pass can be `hopeful` and skip it, since
+    its sums of squares show any; so can the later passes, if the first found none.
+    """
 
-    return total(each())
+    def one(chunk: Chunk | Encoded) -> list[Any]:
+        nonlocal hopeful
+        encoded = chunk if isinstance(chunk, Encoded) else encoder(chunk, hopeful)
+        try:
+            return [encoded.tally, summarise(encoded.block) if encoded.n_rows else None]
+        except NotFiniteError:
+            if not hopeful:
+                raise
+        hopeful = False
+        return one(chunk)
+
+    return total(map(one, chunks))
 
 
 def require_rows(tally: Tally) -> None:
@@ -96,7 +106,8 @@ class Dataset(ExitStack):
             self.close()
             self._plan = None
         with Progress(f"pass {self.n_passes + 1} ({name})", self.progress) as progress:
-            job = partial(summarise_chunks, self.encoder, summarise)
+            hopeful = self.tally is None or not self.tally.n_dropped
+            job = partial(summarise_chunks, self.encoder, summarise, hopeful)
             result = reduce(self.plan(), job, name, progress, partial(_finish, finish))
         return result or [Tally(), None]
 

@@ -39,7 +39,7 @@ class _Table:
     def __init__(self, dataset: Dataset, options: Options, keys: np.ndarray, joint: Layout) -> None:
         self.dataset, self.options, self.keys = dataset, options, keys
         self.layout = joint.narrowed(dataset.design.shape)
-        check_levels(dataset.design, self.layout.levels, complete=True)
+        check_levels(dataset.design, self.layout.levels)
         self.terms = Terms.of(dataset.design, self.layout, options.coding)
         self.places = {key: place for place, key in enumerate(keys.tolist())}
         self.coefficients, self.std_errors = np.full((2, len(keys), len(self.terms.names)), np.nan)

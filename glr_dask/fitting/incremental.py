@@ -69,7 +69,7 @@ class StoredDataset(Dataset):
             plans = self.source.plan_by_file(self.design.request(), some)
             for plan in plans[:1]:
                 check_cluster(plan)
-            job = partial(summarise_chunks, self.encoder, summarise)
+            job = partial(summarise_chunks, self.encoder, summarise, True)
             with Progress(f"{len(some):,} new or changed files", self.progress) as progress:
                 reduce_each(plans, job, name, progress, keep)
             return latest

@@ -53,7 +53,7 @@ class Setup:
     ) -> Setup:
         joint = Joint(design, survey.moments)
         if terms is None:
-            check_levels(design, joint.layout.levels, complete=True)
+            check_levels(design, joint.layout.levels)
             terms = Terms.of(design, joint.layout, options.coding)
         classes = joint.classes
         family = MULTINOMIAL if classes is not None and len(classes) > 2 else options.family

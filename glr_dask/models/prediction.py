@@ -127,7 +127,7 @@ class Predictor:
 
     def output_columns(self, kept: Sequence[str], chunk: Chunk) -> list[pa.Array]:
         """Some of the input's columns, the predictions, and a classifier's probabilities."""
-        columns, classes = [pa.array(chunk.column(name)) for name in kept], self.model.classes
+        columns, classes = [pa.array(chunk.table.column(name)) for name in kept], self.model.classes
         if classes is None:
             return [*columns, *map(pa.array, self.prediction(chunk).reshape(chunk.n_rows, -1).T)]
         chances = self.probabilities(chunk).T

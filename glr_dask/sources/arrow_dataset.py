@@ -17,7 +17,7 @@ from glr_dask.sources.filters import EVERYTHING
 from glr_dask.sources.hive import KeyType
 from glr_dask.sources.listing import File
 from glr_dask.sources.parquet import ParquetSource
-from glr_dask.sources.source import Chunk, Part, Plan, Request, Source
+from glr_dask.sources.source import Chunk, Columns, Part, Plan, Request, Source
 
 
 def open_dataset(dataset: ds.Dataset) -> Source:
@@ -102,4 +102,4 @@ class _ScannedSource(Source):
             rows = range(start, start := start + batch.num_rows)
             columns = {name: batch.column(found) for name, found in actual.items()}
             if rows:
-                yield Chunk(len(rows), columns, positions=rows, share=len(rows) / n_rows)
+                yield Chunk(len(rows), Columns(columns), positions=rows, share=len(rows) / n_rows)

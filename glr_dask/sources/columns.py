@@ -17,6 +17,7 @@ from glr_dask.errors import DataError, listing, suggestion
 Column = pa.Array | np.ndarray
 """NumPy arrays hold numbers only."""
 
+_FEW_INTEGERS = 32
 _TICKS_A_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 
 
@@ -103,6 +104,13 @@ def to_categories(column: Column) -> tuple[np.ndarray, np.ndarray]:
         return np.empty(0), np.full(len(column), -1)
     if types.is_float16(column.type):
         column = column.cast(pa.float64())
+    if types.is_integer(column.type) and not column.null_count:
+        integers = column.to_numpy()
+        low, high = int(integers.min()), int(integers.max())
+        if high - low < _FEW_INTEGERS and abs(low) < 2**62:  # Labels and folds need no hashing.
+            return np.arange(low, high + 1), np.subtract(
+                integers, low, dtype=np.intp, casting="unsafe"
+            )
     if not types.is_dictionary(column.type):
         column = column.dictionary_encode()
     values = _level_values(column.dictionary)

@@ -99,7 +99,9 @@ class DaskSource(Source):
         plan = self.plan(Request((name,)))
         for part in plan.parts:
             one = replace(plan, parts=[part])
-            (types,) = gather(one, lambda chunks: [c.column(name).type for c in chunks], "peek")
+            (types,) = gather(
+                one, lambda chunks: [c.table.column(name).type for c in chunks], "peek"
+            )
             for found in types:
                 if not pa.types.is_null(found):
                     return found

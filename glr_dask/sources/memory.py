@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 from glr_dask.errors import DataError
 from glr_dask.sources.columns import Column, Names, index_columns, type_of
-from glr_dask.sources.source import Chunk, Part, Plan, Request, Source, array_names
+from glr_dask.sources.source import Chunk, Columns, Part, Plan, Request, Source, array_names
 
 _MAX_PARTS = 32
 
@@ -151,8 +151,10 @@ class MemorySource(Source):
             batch = range(start, min(start + self._batch_rows(request), rows.stop))
             yield Chunk(
                 len(batch),
-                {name: _cut(column, batch) for name, column in columns.items()},
-                None if self.matrix is None else _cut(self.matrix, batch),
+                Columns(
+                    {name: _cut(column, batch) for name, column in columns.items()},
+                    None if self.matrix is None else _cut(self.matrix, batch),
+                ),
                 stream=self.stream,
                 positions=batch,
                 share=share * len(batch) / self.n_rows,

@@ -17,9 +17,10 @@ from glr_dask.errors import DataError
 from glr_dask.sources.columns import Kind, Names, kind_of, loose
 from glr_dask.sources.filesystem import FileSystem
 from glr_dask.sources.filters import EVERYTHING, Condition, Filter, parse_filters
+from glr_dask.sources.footer import Footer
 from glr_dask.sources.hive import KeyType, key_types
 from glr_dask.sources.listing import File, list_files
-from glr_dask.sources.parquet_file import Footer, Piece, Reader
+from glr_dask.sources.parquet_file import Piece, Reader
 from glr_dask.sources.source import Part, Plan, Request, Source
 
 _TASKS = 32  # Aim for this many tasks, as long as each gets between these numbers of bytes:
@@ -150,7 +151,7 @@ class ParquetSource(Source):
             return self.key_types[found].for_use(as_category)
         if found is None or not footer.has_values(found):
             return pa.null()
-        return footer.schema.field(found).type
+        return footer.types[found]
 
     def column_type(self, name: str, as_category: bool = False) -> pa.DataType:
         types = (self._type_in(footer, name, as_category) for footer in self.footers())

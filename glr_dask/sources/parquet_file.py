@@ -4,94 +4,24 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
+from math import ceil
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from glr_dask.errors import DataError, listing
-from glr_dask.sources.columns import Kind, Names, index_columns, kind_of, loose
-from glr_dask.sources.filesystem import StorageError
-from glr_dask.sources.filters import EVERYTHING, Condition, Filter, passing
+from glr_dask.sources.columns import Kind, kind_of, loose
+from glr_dask.sources.filters import EVERYTHING, Filter, passing
+from glr_dask.sources.footer import OPEN_OPTIONS, Footer, reading
 from glr_dask.sources.hive import KeyType
-from glr_dask.sources.listing import File, other_format_advice
+from glr_dask.sources.listing import File
 from glr_dask.sources.source import Chunk, Request
 
-_OPTIONS = {"pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
-
-
-@contextmanager
-def _reading(file: File) -> Iterator[None]:
-    try:
-        yield
-    except (StorageError, PermissionError, MemoryError):
-        raise
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        file.require_unchanged()
-        advice = other_format_advice(file.url) or (
-            "It is empty, truncated, corrupt or in another format. Write it again, or move it away."
-        )
-        reason = file.files.scrub(str(error).strip())
-        raise DataError(f"{file.url} cannot be read as Parquet. {advice} ({reason})") from None
-
-
-class Footer:
-    """What a file says of itself."""
-
-    def __init__(self, file: File) -> None:
-        self.file = file
-        with _reading(file), pq.ParquetFile(file.reader(), **_OPTIONS) as opened:
-            self.metadata, self.schema = opened.metadata, opened.schema_arrow
-            self.stored = self.schema.names
-        self._stored = Names(self.stored, file.url)
-        keys = [key for key in file.keys if loose(key) not in map(loose, self.stored)]
-        self.names = Names([*self.stored, *keys], file.url) if keys else self._stored
-
-    def default_columns(self) -> list[str]:
-        hidden = index_columns(self.schema)
-        return [name for name in self.names.all if name not in hidden]
-
-    def is_stored(self, name: str) -> bool:
-        return self.names.position(name) < len(self.stored)
-
-    @cached_property
-    def _leaves(self) -> dict[str, int]:
-        if self.metadata.num_columns == len(self.stored):
-            return {name: leaf for leaf, name in enumerate(self.stored)}
-        schema = self.metadata.schema
-        return {schema.column(leaf).path: leaf for leaf in range(self.metadata.num_columns)}
-
-    def _statistics(self, group: int, name: str) -> pq.Statistics | None:
-        if name not in self._leaves:
-            return None
-        return self.metadata.row_group(group).column(self._leaves[name]).statistics
-
-    def has_values(self, name: str) -> bool:
-        """Writers give a column of nulls any type, so only a column with values has a say."""
-        for group in range(self.metadata.num_row_groups):
-            statistics, n_rows = (
-                self._statistics(group, name),
-                self.metadata.row_group(group).num_rows,
-            )
-            if n_rows and (statistics is None or statistics.null_count != n_rows):
-                return kind_of(self.schema.field(name).type) is not Kind.EMPTY
-        return False
-
-    def may_hold(self, group: int, condition: Condition) -> bool:
-        """Whether a row group's minimum and maximum leave room for a row that passes."""
-        name = self._stored.find(condition.column)
-        statistics = None if name is None else self._statistics(group, name)
-        if statistics is None or not statistics.has_min_max:
-            return True
-        kind = self.schema.field(name).type
-        exact = pa.types.is_timestamp(kind) and kind.unit != "ns"  # Python has no nanoseconds.
-        if not (exact or pa.types.is_integer(kind) or kind in (pa.float64(), pa.date32())):
-            return True
-        extremes = pa.array([statistics.min, statistics.max], from_pandas=True)
-        return bool(extremes.null_count) or condition.may_hold(extremes)
+_PLAIN = {pa.float64(), pa.float32(), pa.int64(), pa.int32(), pa.int16(), pa.int8()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +48,7 @@ class Reader:
             footer = Footer(piece.file)
             if footer.metadata.num_rows:
                 self._require_expected(footer)
-                with _reading(piece.file):
+                with reading(piece.file):
                     yield from self._chunks(piece, footer)
             piece.file.require_unchanged()
 
@@ -133,52 +63,82 @@ class Reader:
                 )
 
     def _chunks(self, piece: Piece, footer: Footer) -> Iterator[Chunk]:
-        file, request, metadata = piece.file, self.request, footer.metadata
+        file, metadata = piece.file, footer.metadata
         filtered = [condition.column for each in piece.rule for condition in each]
-        actual = {name: footer.names.find(name) for name in (*request.columns, *filtered)}
-        stored = list({n: None for n in actual.values() if n is not None and footer.is_stored(n)})
-        categories = {actual[name] for name in request.categories}
-        texts = [n for n in stored if n in categories and _is_bytes(footer.schema.field(n).type)]
-
-        def column(batch: pa.RecordBatch, name: str) -> pa.Array:
-            found = actual[name]
-            if found is None:
-                return pa.nulls(batch.num_rows)
-            if footer.is_stored(found):
-                return batch.column(found)
-            as_category = name in request.categories
-            return self.key_types[found].column(file.keys[found], batch.num_rows, as_category)
-
+        columns = _FileColumns(self, footer, [*self.request.columns, *filtered])
         sizes = [metadata.row_group(g).num_rows for g in range(metadata.num_row_groups)]
         starts = np.cumsum([0, *sizes]).tolist()
         stream = f"{sorted(file.keys.items())}/{posixpath.basename(file.path)}"
         with pq.ParquetFile(
             file.reader(),
             metadata=metadata,
-            read_dictionary=texts,
-            buffer_size=_buffer_size(file, len(stored)),
+            read_dictionary=columns.texts,
+            buffer_size=_buffer_size(file, len(columns.stored)),
             page_checksum_verification=True,
-            **_OPTIONS,
+            **OPEN_OPTIONS,
         ) as opened:
             for run in _runs(_row_groups(piece, footer)):
                 start, stop = starts[run[0]], starts[run[-1] + 1]
-                batch_rows = -(-(stop - start) // -(-(stop - start) // request.batch_rows))
-                for batch in opened.iter_batches(batch_rows, run, stored, use_threads=False):
-                    positions: range | np.ndarray = range(start, start + batch.num_rows)
-                    share = piece.share * batch.num_rows / metadata.num_rows
+                batch_rows = ceil((stop - start) / ceil((stop - start) / self.request.batch_rows))
+                for batch in opened.iter_batches(batch_rows, run, columns.stored, False):
+                    rows: range | np.ndarray = range(start, start := start + batch.num_rows)
+                    share = piece.share * len(rows) / metadata.num_rows
                     if piece.rule != EVERYTHING:
-                        mask = passing(piece.rule, lambda name: column(batch, name))  # noqa: B023
-                        positions = start + np.flatnonzero(mask)
-                    start += batch.num_rows
-                    if len(positions) < batch.num_rows:
-                        batch = batch.filter(mask) if stored else batch.slice(0, len(positions))
-                    if len(positions):
-                        columns = {name: column(batch, name) for name in request.columns}
-                        yield Chunk(
-                            len(positions), columns, None, file.url, stream, positions, share
-                        )
+                        mask = passing(piece.rule, partial(columns.get, batch))
+                        rows = np.asarray(rows)[mask]
+                        batch = batch.filter(mask) if columns.stored else batch[: len(rows)]
+                    if len(rows):
+                        table = _Batch(columns, batch)
+                        yield Chunk(len(rows), table, file.url, stream, rows, share)
                 if start != stop:
                     raise pa.ArrowInvalid("it holds fewer rows than its footer says")
+
+
+class _FileColumns:
+    """Where one file has each of the wanted columns: in its pages, in its path, or nowhere."""
+
+    def __init__(self, reader: Reader, footer: Footer, names: Sequence[str]) -> None:
+        self.reader, self.footer = reader, footer
+        self.actual = {name: footer.names.find(name) for name in names}
+        found = dict.fromkeys(name for name in self.actual.values() if name is not None)
+        self.types = {n: footer.types[n] for n in found if footer.is_stored(n)}
+        self.stored = list(self.types)
+        categories = {self.actual[name] for name in reader.request.categories}
+        self.texts = [n for n, kind in self.types.items() if n in categories and _is_bytes(kind)]
+        self._plain: dict[tuple[str, ...], list[Any] | None] = {}
+
+    def get(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+        found = self.actual[name]
+        if found is None:
+            return pa.nulls(batch.num_rows)
+        if found in self.types:
+            return batch.column(found)
+        value, as_category = self.footer.file.keys[found], name in self.reader.request.categories
+        return self.reader.key_types[found].column(value, batch.num_rows, as_category)
+
+    def plain_numbers(self, names: tuple[str, ...]) -> list[Any] | None:
+        """The stored names of some columns, if NumPy can view them all as they are."""
+        if names not in self._plain:
+            found = [self.actual[name] for name in names]
+            plain = {self.types.get(name or "") for name in found} <= _PLAIN
+            self._plain[names] = found if plain else None
+        return self._plain[names]
+
+
+@dataclass(frozen=True, eq=False)
+class _Batch:
+    columns: _FileColumns
+    batch: pa.RecordBatch
+
+    def column(self, name: str) -> pa.Array:
+        return self.columns.get(self.batch, name)
+
+    def numbers(self, names: tuple[str, ...]) -> list[np.ndarray] | None:
+        found = self.columns.plain_numbers(names)
+        arrays = [] if found is None else self.batch.select(found).columns
+        if not arrays or any(array.null_count for array in arrays):
+            return None
+        return [array.to_numpy()[None] for array in arrays]
 
 
 def _is_bytes(column_type: pa.DataType) -> bool:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -33,38 +33,54 @@ def array_names(width: int) -> tuple[str, ...]:
     return tuple(f"x{j}" for j in range(width))
 
 
+class Table(Protocol):
+    """Some rows' values, under the names that were asked for."""
+
+    def column(self, name: str) -> Column: ...
+
+    def numbers(self, names: tuple[str, ...]) -> list[Any] | None:
+        """Columns with no nulls in strips of shape (columns, rows), if that needs no conversion."""
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """A `Table` of separate columns and perhaps an `array`, whose own are x0, x1 and so on."""
+
+    columns: Mapping[str, Column]
+    array: np.ndarray | sp.csr_array | None = None
+
+    def column(self, name: str) -> Column:
+        if name in self.columns or self.array is None:
+            return self.columns[name]
+        if isinstance(self.array, np.ndarray):
+            return self.array[:, int(name[1:])]
+        return self.array[:, [int(name[1:])]].toarray().ravel()
+
+    def numbers(self, names: tuple[str, ...]) -> list[Any] | None:
+        if self.array is None:
+            columns = [self.columns[name] for name in names]
+            return (
+                [c[None] for c in columns] if all(type(c) is np.ndarray for c in columns) else None
+            )
+        if names == array_names(self.array.shape[1]):
+            return [self.array.T]
+        return [self.array[:, [int(name[1:]) for name in names]].T]
+
+
 @dataclass(frozen=True, eq=False)
 class Chunk:
-    """Some rows, under the names that were asked for. An array's columns stay in `matrix`.
+    """Some rows, and where they come from.
 
     `stream` and `positions` identify each row, however the work is divided: they are a file or
     partition, and the places in it. `share` is roughly the chunk's part of the whole input.
     """
 
     n_rows: int
-    columns: Mapping[str, Column]
-    matrix: np.ndarray | sp.csr_array | None = None
+    table: Table
     origin: str = "the data"
     stream: str = ""
     positions: range | np.ndarray = range(0)
     share: float = 1.0
-
-    def column(self, name: str) -> Column:
-        if name in self.columns or self.matrix is None:
-            return self.columns[name]
-        if isinstance(self.matrix, np.ndarray):
-            return self.matrix[:, int(name[1:])]
-        return self.matrix[:, [int(name[1:])]].toarray().ravel()
-
-    def matrix_of(self, names: tuple[str, ...]) -> np.ndarray | sp.csr_array | None:
-        """Several columns as one matrix, if the input is one."""
-        if self.matrix is None or not names:
-            return None
-        if names == array_names(self.matrix.shape[1]):
-            return self.matrix
-        if any(name in self.columns for name in names):
-            return None
-        return self.matrix[:, [int(name[1:]) for name in names]]
 
 
 @dataclass(frozen=True, eq=False)

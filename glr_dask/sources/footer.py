@@ -1,0 +1,88 @@
+"""What a Parquet file says of itself: its columns, their types, and their extremes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from glr_dask.errors import DataError
+from glr_dask.sources.columns import Kind, Names, index_columns, kind_of, loose
+from glr_dask.sources.filesystem import StorageError
+from glr_dask.sources.filters import Condition
+from glr_dask.sources.listing import File, other_format_advice
+
+OPEN_OPTIONS = {"pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
+
+
+@contextmanager
+def reading(file: File) -> Iterator[None]:
+    try:
+        yield
+    except (StorageError, PermissionError, MemoryError):
+        raise
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        file.require_unchanged()
+        advice = other_format_advice(file.url) or (
+            "It is empty, truncated, corrupt or in another format. Write it again, or move it away."
+        )
+        reason = file.files.scrub(str(error).strip())
+        raise DataError(f"{file.url} cannot be read as Parquet. {advice} ({reason})") from None
+
+
+class Footer:
+    def __init__(self, file: File) -> None:
+        self.file = file
+        with reading(file), pq.ParquetFile(file.reader(), **OPEN_OPTIONS) as opened:
+            self.metadata, self.schema = opened.metadata, opened.schema_arrow
+            self.stored = self.schema.names
+        self.types = dict(zip(self.stored, self.schema.types, strict=True))
+        self._stored = Names(self.stored, file.url)
+        keys = [key for key in file.keys if loose(key) not in map(loose, self.stored)]
+        self.names = Names([*self.stored, *keys], file.url) if keys else self._stored
+
+    def default_columns(self) -> list[str]:
+        hidden = index_columns(self.schema)
+        return [name for name in self.names.all if name not in hidden]
+
+    def is_stored(self, name: str) -> bool:
+        return self.names.position(name) < len(self.stored)
+
+    @cached_property
+    def _leaves(self) -> dict[str, int]:
+        if self.metadata.num_columns == len(self.stored):
+            return {name: leaf for leaf, name in enumerate(self.stored)}
+        schema = self.metadata.schema
+        return {schema.column(leaf).path: leaf for leaf in range(self.metadata.num_columns)}
+
+    def _statistics(self, group: int, name: str) -> pq.Statistics | None:
+        if name not in self._leaves:
+            return None
+        return self.metadata.row_group(group).column(self._leaves[name]).statistics
+
+    def has_values(self, name: str) -> bool:
+        """Writers give a column of nulls any type, so only a column with values has a say."""
+        for group in range(self.metadata.num_row_groups):
+            statistics, n_rows = (
+                self._statistics(group, name),
+                self.metadata.row_group(group).num_rows,
+            )
+            if n_rows and (statistics is None or statistics.null_count != n_rows):
+                return kind_of(self.types[name]) is not Kind.EMPTY
+        return False
+
+    def may_hold(self, group: int, condition: Condition) -> bool:
+        """Whether a row group's minimum and maximum leave room for a row that passes."""
+        name = self._stored.find(condition.column)
+        statistics = None if name is None else self._statistics(group, name)
+        if statistics is None or not statistics.has_min_max:
+            return True
+        kind = self.types[name]
+        exact = pa.types.is_timestamp(kind) and kind.unit != "ns"  # Python has no nanoseconds.
+        if not (exact or pa.types.is_integer(kind) or kind in (pa.float64(), pa.date32())):
+            return True
+        extremes = pa.array([statistics.min, statistics.max], from_pandas=True)
+        return bool(extremes.null_count) or condition.may_hold(extremes)
