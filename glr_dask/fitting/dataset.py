@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -13,6 +14,7 @@ from glr_dask.design.design import Design
 from glr_dask.design.encoding import Encoded, Encoder, Tally
 from glr_dask.errors import DataError, NotFiniteError, listing
 from glr_dask.models.model import Report
+from glr_dask.sources.cluster import require_connected
 from glr_dask.sources.execution import check_cluster, persisted, reduce
 from glr_dask.sources.parquet import ParquetSource
 from glr_dask.sources.progress import Progress
@@ -68,6 +70,8 @@ class Dataset(ExitStack):
         self.n_passes = 0
         self.notes: list[str] = []
         self._plan: Plan | None = None
+        self._client: Any = None
+        self._started = time.monotonic()
 
     @property
     def design(self) -> Design:
@@ -82,13 +86,19 @@ class Dataset(ExitStack):
     def reencode(self, encoder: Encoder) -> None:
         """Read the rows in another way from now on."""
         self.close()
-        self.encoder, self.tally, self._plan = encoder, None, None
+        self.encoder, self.tally = encoder, None
 
     def plan(self) -> Plan:
+        if self._client is not None:  # Or Dask would go on quietly, on this machine's threads.
+            require_connected(self._client)
         if self._plan is None:
             plan = self.source.plan(self.design.request())
-            check_cluster(plan)
-            self._plan = self.enter_context(persisted(plan, self.encoder)) if self.persist else plan
+            self._client = check_cluster(plan)
+            if self.persist:
+                with Progress("loading", not plan.in_memory and self.progress) as progress:
+                    plan = self.enter_context(persisted(plan, self.encoder, progress))
+            self._plan = plan
+            self.callback(setattr, self, "_plan", None)
         return self._plan
 
     def reduce(
@@ -104,11 +114,11 @@ class Dataset(ExitStack):
     def _read(self, name: str, summarise: Summarise, finish: Any) -> list[Any]:
         if not self.n_passes:
             self.close()
-            self._plan = None
-        with Progress(f"pass {self.n_passes + 1} ({name})", self.progress) as progress:
+        plan, label = self.plan(), f"pass {self.n_passes + 1} ({name})"
+        with Progress(label, self.progress, self._started) as progress:
             hopeful = self.tally is None or not self.tally.n_dropped
             job = partial(summarise_chunks, self.encoder, summarise, hopeful)
-            result = reduce(self.plan(), job, name, progress, partial(_finish, finish))
+            result = reduce(plan, job, name, progress, finish and partial(_finish, finish))
         return result or [Tally(), None]
 
     def note_rows(self, tally: Tally) -> None:
@@ -127,7 +137,7 @@ class Dataset(ExitStack):
         return summary
 
     def last_coefficients(self) -> dict[str, Any] | None:
-        """What `keep_coefficients` was given by the last fit of these files, if there is a store."""
+        """What the last fit of these files gave `keep_coefficients`, if there is a store."""
         return None
 
     def keep_coefficients(self, start: dict[str, Any]) -> None:
@@ -148,7 +158,7 @@ def with_tally(report: Report, tally: Tally) -> Report:
     )
 
 
-def _finish(finish: Callable[[Any], Any] | None, result: list[Any] | None) -> list[Any] | None:
-    if result is None or finish is None or result[1] is None:
+def _finish(finish: Callable[[Any], Any], result: list[Any] | None) -> list[Any] | None:
+    if result is None or result[1] is None:
         return result
     return [result[0], finish(result[1])]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
+import scipy.linalg  # noqa: F401  # SciPy has a BLAS of its own, which the controller must find.
 from threadpoolctl import ThreadpoolController
 
 _lock = threading.Lock()

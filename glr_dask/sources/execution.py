@@ -2,138 +2,161 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 from uuid import uuid4
 
 import dask.threaded
 from dask.base import get_scheduler
-from dask.callbacks import Callback
 from dask.task_spec import Task, TaskRef
 
-from glr_dask.sources import cluster
+from glr_dask.sources import cluster, local
 from glr_dask.sources.blas import one_blas_thread
 from glr_dask.sources.progress import Progress
 from glr_dask.sources.source import Part, Plan
-from glr_dask.summing import total
+from glr_dask.summing import add
+from glr_dask.version import __version__
 
 Summarise = Callable[[Iterable[Any]], Any]
 """From a part's chunks to its summary. It must be pure: a task may run twice."""
 
 
-class _Graph:
-    """The tasks of one pass. Keys are never reused, or a cluster could answer from old files."""
+class _Function:
+    """Keeps Dask from looking inside a function, and its repr out of logs and dashboards."""
 
-    def __init__(self, plan: Plan, function: Summarise, name: str) -> None:
-        self.tasks: dict[Hashable, Any] = dict(plan.graph)
-        self.in_memory, self.name, self.token = plan.in_memory, name, uuid4().hex
-        self.ticks: dict[Hashable, float] = {}
-        self.client = None if plan.in_memory else cluster.active_client()
-        # The function may carry large coefficients, so the tasks share one copy of it.
-        self.function = self.add("parameters", _constant, _Opaque(function))
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.version = function, __version__
 
-    def add(self, step: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
-        key = (f"glr-{self.name}{step and '-'}{step}-{self.token}", len(self.tasks))
-        self.tasks[key] = Task(key, function, *arguments)
-        return TaskRef(key)
-
-    def leaf(self, part: Part) -> TaskRef:
-        inputs = map(TaskRef, part.inputs)
-        return self.add("", _summarise, self.function, _Opaque(part.read), *inputs)
-
-    def tree(self, parts: Sequence[Part], finish: Callable[[Any], Any] | None = None) -> Hashable:
-        """Add neighbours pairwise: the same bits at every run, and few summaries held at once."""
-        level = [self.leaf(part) for part in parts]
-        for part, leaf in zip(parts, level, strict=True):
-            self.ticks[self.add("progress", _row_count, leaf).key] = part.size
-        while len(level) > 1:
-            pairs = (level[i : i + 2] for i in range(0, len(level), 2))
-            level = [self.add("add", _add, *pair) if pair[1:] else pair[0] for pair in pairs]
-        return self.add("finish", _finish, _Opaque(finish), level[0]).key
-
-    def run(
-        self,
-        keys: Sequence[Hashable],
-        deliver: Callable[[Hashable, Any], None],
-        progress: Progress | None = None,
-    ) -> None:
-        """Compute the keys, handing over each value as it arrives and keeping none."""
-        wanted, size = set(keys), sum(self.ticks.values())
-
-        def arrive(key: Hashable, value: Any, *_: Any) -> None:
-            if key in wanted:
-                wanted.discard(key)
-                deliver(key, value)
-            elif progress is not None and key in self.ticks:
-                progress.advance(self.ticks[key] / size, value)
-
+    def __call__(self, *arguments: Any) -> Any:
+        cluster.require_version(self.version)  # A worker may have joined since the roll call.
         with one_blas_thread():
-            if self.client is not None:
-                watched = self.ticks if progress is not None and progress.setting else ()
-                cluster.compute(self.client, self.tasks, [*keys, *watched], arrive)
-                return
-            get = None if self.in_memory else get_scheduler()
-            ends = [self.add("release", _discard, TaskRef(key)).key for key in keys[1:]]
-            callbacks = [*Callback.active, (None, None, None, arrive, None)]
-            if get is not None and not getattr(get, "__module__", "").startswith("dask."):
-                ends = list(keys[1:])  # A scheduler of the user's own may ignore callbacks.
-            outputs = [keys[0], *ends, *self.ticks]
-            values = (get or dask.threaded.get)(self.tasks, outputs, callbacks=callbacks)
-            for key, value in zip(outputs, values, strict=True):
-                if key in wanted:
-                    arrive(key, value)
+            return self.function(*arguments)
 
 
-class _Opaque:
-    """Keeps Dask from looking inside a value, and its repr out of logs and dashboards."""
+@dataclass(frozen=True, eq=False, repr=False)
+class _Result:
+    """What a task gives: the summary of so many rows."""
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    n_rows: int
+    summary: Any
+
+    def __sizeof__(self) -> int:
+        """A cluster places, moves and spills values by size, but cannot see into our classes."""
+        buffers: list[pickle.PickleBuffer] = []
+        rest = pickle.dumps(self.summary, protocol=5, buffer_callback=buffers.append)
+        return len(rest) + sum(memoryview(buffer).nbytes for buffer in buffers)
 
 
-def _constant(function: _Opaque) -> _Opaque:
-    return function
-
-
-def _summarise(function: _Opaque, read: _Opaque, *inputs: Any) -> list[Any]:
+def _summarise(summarise: _Function, read: _Function, *inputs: Any) -> _Result:
     n_rows = 0
 
     def counted() -> Iterator[Any]:
         nonlocal n_rows
-        for chunk in read.value(*inputs):
+        for chunk in read(*inputs):
             n_rows += getattr(chunk, "n_rows", 0)
             yield chunk
 
+    summary = summarise(counted())
+    return _Result(n_rows, summary)
+
+
+def _add(left: _Result, right: _Result) -> _Result:
     with one_blas_thread():
-        summary = function.value(counted())
-    return [n_rows, summary]
+        return _Result(left.n_rows + right.n_rows, add(left.summary, right.summary))
 
 
-def _row_count(result: list[Any]) -> int:
-    return result[0]
+def _finish(finish: _Function, result: _Result) -> _Result:
+    return _Result(result.n_rows, finish(result.summary))
 
 
-def _add(*results: list[Any]) -> list[Any]:
-    with one_blas_thread():
-        return total(results)
+def _count_only(result: _Result) -> _Result:
+    return _Result(result.n_rows, None)
 
 
-def _finish(finish: _Opaque, result: list[Any]) -> Any:
-    return result[1] if finish.value is None else finish.value(result[1])
+def _summary_of(result: _Result) -> Any:
+    return result.summary
 
 
-def _discard(value: Any) -> None:
-    return None
+def _constant(function: _Function) -> _Function:
+    return function
 
 
-def check_cluster(plan: Plan) -> None:
-    """Make sure, before the first pass, that the workers can run it."""
-    client = None if plan.in_memory else cluster.active_client()
+class _Graph:
+    """The tasks of one pass. Keys are never reused, or a cluster could answer from old files."""
+
+    def __init__(self, plan: Plan, summarise: Summarise, name: str) -> None:
+        self.plan, self.name, self.token = plan, name, uuid4().hex
+        self.tasks: dict[Hashable, Any] = dict(plan.graph)
+        # The function may carry large coefficients, so the tasks share one copy of it.
+        self.summarise = self.add("parameters", _constant, _Function(summarise))
+        self.sums: dict[Hashable, list[tuple[Part, TaskRef]]] = {}
+
+    def add(self, step: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
+        key = ("-".join(filter(None, ["glr", self.name, step, self.token])), len(self.tasks))
+        self.tasks[key] = Task(key, function, *arguments)
+        return TaskRef(key)
+
+    def add_part(self, part: Part) -> TaskRef:
+        inputs = map(TaskRef, part.inputs)
+        return self.add("", _summarise, self.summarise, _Function(part.read), *inputs)
+
+    def add_sum(self, parts: Sequence[Part], finish: Callable[[Any], Any] | None) -> None:
+        """Add neighbours pairwise: the same bits at every run, and few summaries held at once."""
+        level = leaves = list(map(self.add_part, parts))
+        while len(level) > 1:
+            pairs = (level[i : i + 2] for i in range(0, len(level), 2))
+            level = [self.add("add", _add, *pair) if pair[1:] else pair[0] for pair in pairs]
+        root = self.add("finish", _finish, _Function(finish), level[0]) if finish else level[0]
+        self.sums[root.key] = list(zip(parts, leaves, strict=True))
+
+    def _add_milestones(self, root: Hashable) -> dict[Hashable, float]:
+        """For each part of a sum, a key that is ready once the part is, and the part's size."""
+        leaves = self.sums[root]
+        if len(leaves) == 1:
+            return {root: leaves[0][0].size}
+        return {self.add("progress", _count_only, leaf).key: part.size for part, leaf in leaves}
+
+    def run(self, deliver: Callable[[int, Any], None], progress: Progress | None) -> None:
+        """Hand over each sum, with its number, as soon as it is done."""
+        numbers = {root: number for number, root in enumerate(self.sums)}
+        sizes: dict[Hashable, float] = {}
+        groups = []
+        for root in self.sums:
+            # Tasks are dear on a cluster, so progress is followed only for someone who sees it.
+            milestones = self._add_milestones(root) if progress and progress.is_seen else {}
+            groups.append(list(dict.fromkeys([*milestones, root])))
+            sizes |= milestones
+        whole = sum(sizes.values()) or 1.0
+
+        def arrive(key: Hashable, result: _Result) -> None:
+            if progress and key in sizes:
+                progress.advance(sizes[key] / whole, result.n_rows)
+            if key in numbers:
+                deliver(numbers[key], result.summary)
+
+        client = _client_for(self.plan)
+        if client is not None:
+            cluster.compute(client, self.tasks, [key for keys in groups for key in keys], arrive)
+            return
+        chosen = None if self.plan.in_memory else get_scheduler()
+        with one_blas_thread():  # Once for the pass, instead of at every task.
+            local.compute(chosen or dask.threaded.get, self.tasks, groups, arrive)
+
+
+def _client_for(plan: Plan) -> Any:
+    return None if plan.in_memory else cluster.active_client()
+
+
+def check_cluster(plan: Plan) -> Any:
+    """Make sure, before the first pass, that the workers can run it. Gives their client, if any."""
+    client = _client_for(plan)
     if client is not None:
         cluster.roll_call(client)
+    return client
 
 
 def reduce(
@@ -147,14 +170,15 @@ def reduce(
     if not plan.parts:
         return None
     if plan.in_memory and len(plan.parts) == 1:
-        result = _summarise(_Opaque(summarise), _Opaque(plan.parts[0].read))
+        result = _summarise(_Function(summarise), _Function(plan.parts[0].read))
         if progress is not None:
-            progress.advance(1.0, result[0])
-        return _finish(_Opaque(finish), result)
-    graph, results = _Graph(plan, summarise, name), {}  # type: ignore[var-annotated]
-    key = graph.tree(plan.parts, finish)
-    graph.run([key], results.__setitem__, progress)
-    return results[key]
+            progress.advance(1.0, result.n_rows)
+        return result.summary if finish is None else finish(result.summary)
+    graph = _Graph(plan, summarise, name)
+    graph.add_sum(plan.parts, finish)
+    sums: dict[int, Any] = {}
+    graph.run(sums.__setitem__, progress)
+    return sums[0]
 
 
 def reduce_each(
@@ -167,11 +191,14 @@ def reduce_each(
     """Reduce several plans of one source at once, delivering each sum as soon as it is done."""
     if plans:
         graph = _Graph(plans[0], summarise, name)
-        places = {graph.tree(plan.parts): i for i, plan in enumerate(plans)}
-        graph.run(list(places), lambda key, value: deliver(places[key], value), progress)
+        for plan in plans:
+            graph.add_sum(plan.parts, None)
+        graph.run(deliver, progress)
 
 
-def gather(plan: Plan, summarise: Summarise, name: str, progress: Progress | None = None) -> list:
+def gather(
+    plan: Plan, summarise: Summarise, name: str, progress: Progress | None = None
+) -> list[Any]:
     """Each part's summary, in row order."""
     if plan.in_memory and len(plan.parts) == 1:
         return [reduce(plan, summarise, name, progress)]
@@ -181,35 +208,40 @@ def gather(plan: Plan, summarise: Summarise, name: str, progress: Progress | Non
     return [results[i] for i in range(len(plans))]
 
 
-def lazily(plan: Plan, function: Summarise, name: str) -> tuple[Mapping[Hashable, Any], list]:
+def lazily(plan: Plan, function: Summarise, name: str) -> tuple[Mapping[Hashable, Any], list[Any]]:
     """A graph that applies a function to each part, and the keys of the results."""
     graph = _Graph(plan, function, name)
-    keys = [
-        graph.add("result", _finish, _Opaque(None), graph.leaf(part)).key for part in plan.parts
-    ]
+    keys = [graph.add("result", _summary_of, graph.add_part(part)).key for part in plan.parts]
     return graph.tasks, keys
 
 
 @contextmanager
-def persisted(plan: Plan, convert: Callable[[Any], Any]) -> Iterator[Plan]:
+def persisted(
+    plan: Plan, convert: Callable[[Any], Any], progress: Progress | None = None
+) -> Iterator[Plan]:
     """A plan whose chunks are converted once and kept in memory until the context ends.
 
-    A cluster keeps the tasks that made them too, so it rebuilds what a dead worker held.
+    A cluster loads them during the first pass. It keeps the tasks that made them too, so it
+    rebuilds what a dead worker held.
     """
-    keep = partial(_converted, convert)
-    client = None if plan.in_memory else cluster.active_client()
+    keep, client = partial(_converted, convert), _client_for(plan)
     if client is None:
-        kept = zip(plan.parts, gather(plan, keep, "load"), strict=True)
-        yield Plan([Part(partial(iter, items), (), part.size) for part, items in kept], {}, True)
+        kept = gather(plan, keep, "load", progress)
+        parts = [
+            Part(partial(iter, chunks), (), part.size)
+            for part, chunks in zip(plan.parts, kept, strict=True)
+        ]
+        try:
+            yield Plan(parts, in_memory=True)
+        finally:
+            for chunks in kept:  # An error's traceback would hold on to them.
+                chunks.clear()
         return
-    tasks, keys = lazily(plan, keep, "load")
-    futures = client.get(tasks, keys, sync=False)
-    parts = [Part(iter, [key], part.size) for part, key in zip(plan.parts, keys, strict=True)]
-    try:
-        yield Plan(parts, dict(zip(keys, futures, strict=True)))
-    finally:
-        if client.status == "running":
-            client.cancel(futures)
+    graph = _Graph(plan, keep, "load")
+    keys = [graph.add_part(part).key for part in plan.parts]
+    parts = [Part(_summary_of, [key], p.size) for p, key in zip(plan.parts, keys, strict=True)]
+    with cluster.submitted(client, graph.tasks, keys) as futures:
+        yield Plan(parts, futures)
 
 
 def _converted(convert: Callable[[Any], Any], chunks: Iterable[Any]) -> list[Any]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import unquote
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -15,6 +16,8 @@ from fsspec.implementations.local import LocalFileSystem
 _PAUSES = (0.1, 0.5, 2.0)  # Seconds before each retry.
 _PERMANENT = (FileNotFoundError, PermissionError, FileExistsError, NotADirectoryError)
 _SECRET_WORDS = ("key", "secret", "token", "pass", "credential", "auth", "connection", "sig")
+_LOGIN = re.compile(r"://([^/:@]*:(?!\d+/)([^@]+))@")  # user:password, and the password alone.
+_QUERY = re.compile(r"[?&]([^=&/]+)=([^&]*)")
 
 
 class StorageError(OSError):
@@ -27,9 +30,8 @@ class FileSystem:
     ) -> None:
         """The file system of a URL or path. `root` is the path within it."""
         url, options = os.fspath(url), dict(options or {})
-        parts = urlsplit(url if "://" in url else "")
-        in_url = {"password": parts.password, **dict(parse_qsl(parts.query))}
-        self._secrets = sorted({*_secrets(options), *_secrets(in_url)}, key=len, reverse=True)
+        self._in_url = _longest_first(_secrets_in_url(url))
+        self._secrets = _longest_first([*self._in_url, *_secrets(options)])
         try:
             self.fs, self.root = fsspec.core.url_to_fs(url, **options)
         except (ImportError, TypeError, ValueError) as error:
@@ -40,13 +42,14 @@ class FileSystem:
         return f"FileSystem({self.url('')!r})"
 
     def scrub(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "***")
-        return text
+        return _without(self._secrets, text)
 
     def url(self, path: str) -> str:
-        """A path as users know it, with no credentials."""
-        return path if self.is_local else self.scrub(self.fs.unstrip_protocol(path))
+        """A path as users know it, with no credentials.
+
+        Only a URL's own secrets can be in it. A bucket that is named like a key keeps its name.
+        """
+        return path if self.is_local else _without(self._in_url, self.fs.unstrip_protocol(path))
 
     def call(self, method: str, path: str, *arguments: Any, **options: Any) -> Any:
         """Call an fsspec method, afresh rather than from a cached listing."""
@@ -71,13 +74,36 @@ class FileSystem:
         return path if self.is_local else _RangeReader(self, path, size)
 
 
+def _is_secret(name: object) -> bool:
+    return any(word in str(name).lower() for word in _SECRET_WORDS)
+
+
 def _secrets(options: Mapping[str, Any], inside: bool = False) -> Iterator[str]:
     for name, value in options.items():
-        secret = inside or any(word in str(name).lower() for word in _SECRET_WORDS)
         if isinstance(value, Mapping):
-            yield from _secrets(value, secret)
-        elif secret and isinstance(value, str) and len(value) > 3:
-            yield value
+            yield from _secrets(value, inside or _is_secret(name))
+        elif isinstance(value, str):
+            yield from _secrets_in_url(value)  # An endpoint's or a proxy's.
+            if inside or _is_secret(name):
+                yield value
+
+
+def _secrets_in_url(url: str) -> Iterator[str]:
+    """Logins and signatures, both as they are written and as a client may decode them."""
+    if "://" in url:
+        found = [text for login in _LOGIN.findall(url) for text in login]
+        found += [value for name, value in _QUERY.findall(url) if _is_secret(name)]
+        yield from (spelling for text in found for spelling in (text, unquote(text)))
+
+
+def _longest_first(secrets: Iterable[str]) -> list[str]:
+    return sorted({secret for secret in secrets if len(secret) > 3}, key=len, reverse=True)
+
+
+def _without(secrets: Iterable[str], text: str) -> str:
+    for secret in secrets:
+        text = text.replace(secret, "***")
+    return text
 
 
 class _RangeReader(io.RawIOBase):

@@ -14,22 +14,32 @@ _LOG_SECONDS = 10.0
 
 
 class Progress:
-    """One pass. `setting` is True for a bar, False for silence, or "auto"."""
+    """One pass. `setting` is True for a bar, False for silence, or "auto".
 
-    def __init__(self, label: str, setting: bool | str) -> None:
-        self.label, self.setting = label, setting
+    `since` is when the work that the pass belongs to began: many short passes are long work too.
+    """
+
+    def __init__(self, label: str, setting: bool | str, since: float | None = None) -> None:
+        self.label = label
         self.started = self.logged = time.monotonic()
+        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        self.draws = setting is True or bool(setting and watched)
+        self.logs = bool(setting) and logger.isEnabledFor(logging.INFO)
+        self.quiet_until = 0.0 if setting is True else (since or self.started) + _QUIET_SECONDS
         self.share, self.n_rows = 0.0, 0
         self.bar: Any = None
+
+    @property
+    def is_seen(self) -> bool:
+        return self.draws or self.logs
 
     def advance(self, share: float, n_rows: int) -> None:
         self.share, self.n_rows = min(self.share + share, 1.0), self.n_rows + n_rows
         now = time.monotonic()
-        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        if self.setting is True or (self.setting and watched):
-            if self.setting is True or now - self.started > _QUIET_SECONDS:
+        if self.draws:
+            if now >= self.quiet_until:
                 self._draw()
-        elif self.setting and now - self.logged > _LOG_SECONDS:
+        elif self.logs and now - self.logged >= _LOG_SECONDS:
             self.logged = now
             logger.info("%s: %.0f%%, %s", self.label, 100 * self.share, self._pace())
 
@@ -42,10 +52,17 @@ class Progress:
         if self.bar is None:
             from tqdm.auto import tqdm
 
-            layout = "{desc}: {percentage:3.0f}%|{bar}| {unit}"
-            self.bar = tqdm(total=1.0, desc=self.label, leave=False, bar_format=layout, unit="")
+            self.bar = tqdm(
+                desc=self.label,
+                total=1.0,
+                initial=self.share,
+                unit=self._pace(),
+                bar_format="{desc}: {percentage:3.0f}%|{bar}| {unit}",
+                miniters=0,
+                leave=False,
+            )
         self.bar.n, self.bar.unit = self.share, self._pace()
-        self.bar.refresh()
+        self.bar.update(0)  # Redraws, but no more often than the eye can follow.
 
     def __enter__(self) -> Progress:
         return self
@@ -53,6 +70,6 @@ class Progress:
     def __exit__(self, failure: object, *_: object) -> None:
         if self.bar is not None:
             self.bar.close()
-        elif self.setting and failure is None and self.n_rows:
+        elif self.logs and failure is None and self.n_rows:
             seconds = time.monotonic() - self.started
             logger.info("%s: 100%%, %s rows in %.1f s", self.label, f"{self.n_rows:,}", seconds)
