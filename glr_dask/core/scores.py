@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 import scipy.sparse as sp
 
 from glr_dask.core.block import Block
 from glr_dask.core.derivatives import Likelihood, response
-from glr_dask.core.levels import positions, union
+from glr_dask.core.levels import label
 from glr_dask.core.matrix import Matrix, sum_by_code
 
 
@@ -45,9 +46,12 @@ def row_products(
 
 @dataclass(frozen=True, eq=False)
 class ClusterScores:
-    """Each cluster's summed scores: dense columns, and the others sparsely, output by output."""
+    """Each cluster's summed scores: dense columns, and the others sparsely, output by output.
 
-    clusters: np.ndarray
+    `clusters` are in no order, and in Arrow's memory: a million Python strings are slow to merge.
+    """
+
+    clusters: pa.Array
     dense: np.ndarray
     others: sp.csr_array
 
@@ -59,17 +63,20 @@ class ClusterScores:
         gathers = [sum_by_code(cluster.codes, len(cluster.levels), slope) for slope in slopes]
         by_row, others = np.ascontiguousarray(rows.dense.T), rows.other_columns()
         return ClusterScores(
-            cluster.levels,
+            pa.array(cluster.levels),
             np.stack([gather @ by_row for gather in gathers], axis=1),
             sp.hstack([sp.csr_array(gather) @ others for gather in gathers], format="csr"),
         )
 
     def __add__(self, other: ClusterScores) -> ClusterScores:
-        clusters = union(self.clusters, other.clusters)
+        names = [self.clusters, other.clusters]
+        if names[0].type != names[1].type:
+            names = [pa.array(map(label, each.to_pylist()), pa.string()) for each in names]
+        merged = pa.concat_arrays(names).dictionary_encode()
+        clusters, codes = merged.dictionary, merged.indices.to_numpy()
         dense = np.zeros((len(clusters), *self.dense.shape[1:]))
         others = sp.csr_array((len(clusters), self.others.shape[1]))
-        for side in (self, other):
-            places = positions(side.clusters, clusters)
+        for side, places in zip((self, other), np.split(codes, [len(names[0])]), strict=True):
             for start in range(0, len(places), 1 << 14):
                 part = slice(start, start + (1 << 14))
                 dense[places[part]] += side.dense[part]

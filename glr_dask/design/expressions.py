@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from keyword import iskeyword
 from typing import Any
 
 import numpy as np
@@ -29,10 +30,33 @@ _OPERATORS: dict[type, Any] = {
 }
 _NEED_ALL_ROWS = {"center", "scale", "standardize", "poly", "bs", "cr", "cc", "cs", "lag", "rank"}
 _NEED_ALL_ROWS |= {"mean", "std", "var", "sum", "min", "max", "median", "cumsum", "diff", "shift"}
+_ADVICE = {
+    "C": "C() takes one column and stands alone. Pin a level with reference={column: level}.",
+    "factor": "write C(column) to treat a column as categories.",
+    "offset": "pass the column to fit, as offset=.",
+}
 _MAX_NODES = 200
 MAX_DEGREE = 30
 
 Lookup = Callable[[str], np.ndarray]
+
+
+def without_quotes(text: str) -> tuple[str, dict[str, str]]:
+    """The text with an identifier for each back-quoted name, and the names behind the new ones."""
+    stand_ins: dict[str, str] = {}
+
+    def identifier(match: re.Match[str]) -> str:
+        name = match[1]
+        if not (name.isascii() and name.isidentifier()) or iskeyword(name):
+            name = stand_ins.setdefault(name, f"_quoted_{len(stand_ins)}_")
+        return f" {name} "
+
+    return re.sub("`([^`]*)`", identifier, text), {new: name for name, new in stand_ins.items()}
+
+
+def with_quotes(text: str, quoted: Mapping[str, str]) -> str:
+    """The reverse of `without_quotes`."""
+    return re.sub(r"_quoted_\d+_", lambda match: f"`{quoted.get(match[0], match[0])}`", text)
 
 
 @dataclass(frozen=True)
@@ -47,14 +71,9 @@ class Expression:
 
     @cached_property
     def _parsed(self) -> tuple[ast.expr, dict[str, str]]:
-        quoted: dict[str, str] = {}
-
-        def stand_in(match: re.Match[str]) -> str:
-            quoted[f"_quoted_{len(quoted)}_"] = match[1]
-            return f"_quoted_{len(quoted) - 1}_"
-
+        plain, quoted = without_quotes(self.text)
         try:
-            tree = ast.parse(re.sub("`([^`]*)`", stand_in, self.text).strip(), mode="eval").body
+            tree = ast.parse(plain.strip(), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise ValueError(f"The formula's term {self.text!r} cannot be parsed.") from None
         if sum(1 for _ in ast.walk(tree)) > _MAX_NODES:
@@ -119,7 +138,11 @@ class Expression:
                 function, operands = None, []
         if function is None or function.nin != len(operands):
             raise ValueError(f"The formula's term {self.text!r} is not allowed: {_reason(node)}")
-        return np.asarray(function(*(self._value(each, column) for each in operands)), float)
+        values = [self._value(each, column) for each in operands]
+        result = np.asarray(function(*values), float)
+        if isinstance(node, ast.Compare):  # NumPy would turn an undefined value into 0 or 1.
+            return np.where(np.isnan(values[0]) | np.isnan(values[1]), np.nan, result)
+        return result
 
 
 def _reason(node: ast.expr) -> str:
@@ -129,6 +152,14 @@ def _reason(node: ast.expr) -> str:
             f"{name}() depends on other rows, so its value would change with the chunking. "
             "Compute the column beforehand, or write the constants out, as in I(x - 3.5)."
         )
-    if name == "C":
-        return "C() takes one column and stands alone. Pin a level with reference={column: level}."
-    return f"use numbers, arithmetic, comparisons and the functions {', '.join(FUNCTIONS)}."
+    if name in _ADVICE:
+        return _ADVICE[name]
+    if name in FUNCTIONS:
+        count = "1 argument" if FUNCTIONS[name].nin == 1 else "2 arguments"
+        return f"{name}() or np.{name}() takes {count}, without keywords."
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor):
+        return "inside a function, write a power with ** rather than ^."
+    return (
+        f"use numbers, arithmetic, comparisons and the functions {', '.join(FUNCTIONS)}. Put a "
+        "column's name in back quotes if it holds dots, spaces or other signs."
+    )

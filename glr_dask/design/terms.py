@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from glr_dask.core.layout import Layout
+from glr_dask.core.layout import Layout, Monomial
 from glr_dask.core.levels import label
 from glr_dask.core.penalty import Penalty
 from glr_dask.design.design import Design, Term
@@ -46,7 +46,8 @@ class Terms:
         names, columns = ([INTERCEPT], [0]) if design.intercept else ([], [])
         spans: dict[str, slice] = {}
         present = {(frozenset(term.categoricals), term.monomial) for term in design.terms}
-        constant_is_spanned = design.intercept
+        present |= {(frozenset(), ())} if design.intercept else set()
+        earlier: dict[Monomial, list[frozenset[int]]] = {}
         for term in design.terms:
             if not term.categoricals:
                 names.append(":".join(map(str, term.parts)))
@@ -55,14 +56,16 @@ class Terms:
             title = ":".join(
                 p if isinstance(p, str) else shape.categoricals[p].strip() for p in term.parts
             )
-            dropped = {}
+            dropped, members = {}, frozenset(term.categoricals)
+            wider = earlier.setdefault(term.monomial, [])
             if not (coding.penalised and weights.get(_key(title), 1)):
-                # R's rule: a level is redundant if the term without its categorical is present.
-                for c in term.categoricals:
-                    rest = (frozenset(term.categoricals) - {c}, term.monomial)
-                    if rest in present or (rest == (frozenset(), ()) and constant_is_spanned):
+                # R's rule: a level is redundant if the term without its categorical is present,
+                # on its own or within an earlier term.
+                for c in members:
+                    rest = members - {c}
+                    if (rest, term.monomial) in present or any(rest <= each for each in wider):
                         dropped[c] = references[c]
-                constant_is_spanned |= len(term.parts) == 1
+                wider.append(members)
             cells, places = _cells(term, layout, dropped)
             spans[title] = slice(len(names), len(names) + len(cells))
             names += cells
@@ -132,9 +135,8 @@ def _unit_penalty(
         relaxed = {_key(name): place for name, place in exact.items()}
         for name in settings:
             if _key(name) not in relaxed:
-                raise ValueError(
-                    f"{parameter} names {name!r}, which is not a term. {suggestion(str(name), exact)}"
-                )
+                advice = suggestion(str(name), exact)
+                raise ValueError(f"{parameter} names {name!r}, which is not a term. {advice}")
         found = [(exact.get(name, relaxed[_key(name)]), value) for name, value in settings.items()]
         return sorted(found, key=lambda entry: isinstance(entry[0], int))
 

@@ -37,6 +37,8 @@ class CrossValidated(Regressor, Penalised):
 
     def _own_options(self) -> dict[str, Any]:
         l1_ratios = tuple(np.ravel(getattr(self, "l1_ratio", 1.0)).tolist())
+        if np.ndim(self.alphas) > 1:
+            raise ValueError("alphas must be a count or a flat list, which every l1_ratio shares.")
         search = Search(self.alphas, l1_ratios, self.rule)
         return super()._own_options() | {"search": search, "l1_ratio": l1_ratios[0]}
 

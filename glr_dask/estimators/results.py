@@ -9,6 +9,7 @@ import numpy as np
 
 from glr_dask.errors import DataError, require_choice
 from glr_dask.estimators.fitted import Fitted
+from glr_dask.fitting.options import require_number
 from glr_dask.models.diagnostics import Bins, binned
 from glr_dask.models.model import Quality
 from glr_dask.reporting import plots
@@ -129,6 +130,7 @@ class Results(Fitted):
         return plots.calibration(self._model, self._bins(X, y, sample_weight, offset, bins), ax)
 
     def _bins(self, X: Any, y: Any, sample_weight: Any, offset: Any, count: int) -> list[Bins]:
+        require_number("bins", count, 1, whole=True)
         found = self._reduce("bins", binned, X, y=y, sample_weight=sample_weight, offset=offset)
         if found is None:
             raise DataError("There are no rows to plot. Check the path and the filter.")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from glr_dask.core.block import Block
-from glr_dask.core.derivatives import Likelihood
+from glr_dask.core.derivatives import Derivatives, Detail, Likelihood, Probe
 from glr_dask.core.families import Multinomial
 from glr_dask.core.problem import Problem
 from glr_dask.core.rank import Inverse
@@ -46,8 +46,26 @@ class Fit:
     separated: list[str] = field(default_factory=list)
 
 
-Meat = tuple[np.ndarray, int]
-"""Σ ss' over rows or clusters, and the number of clusters, or 0."""
+@dataclass(frozen=True, eq=False)
+class Meat:
+    """Σ ss' over rows or clusters, and the number of clusters, or 0.
+
+    Unless the fit is least squares, `exact` holds the sums at the final coefficients. A solver's
+    last pass is one step short of them.
+    """
+
+    products: np.ndarray
+    n_clusters: int
+    exact: list[Derivatives]
+
+
+def bread(problem: Problem, sums: Derivatives) -> Inverse:
+    """The inverse of the expected information."""
+    grams = sums.information or sums.curvature
+    assert grams is not None
+    information, free = problem.curvature(grams) * problem.weight, ~problem.pinned
+    information *= np.outer(free, free) if problem.n_outputs > 1 else 1
+    return Inverse.of(information, 1e-16 * np.diagonal(information))
 
 
 def wants_sandwich(design: Design, options: Options) -> bool:
@@ -64,17 +82,25 @@ def gather_meats(dataset: Dataset, fits: Mapping[Any, Fit], options: Options) ->
 
 
 def _scores(points: Mapping[Any, Any], frequency: bool, block: Block) -> dict[Any, Any]:
-    def of(rows: Block, likelihood: Likelihood, weights: np.ndarray) -> Any:
+    def of(rows: Block, likelihood: Likelihood, weights: np.ndarray) -> list[Any]:
+        # The information of least squares is the same at all coefficients.
+        probes = [] if likelihood.family.least_squares else [Probe(weights, Detail.FINAL)]
+        exact = likelihood.answer(probes, rows)
         if rows.cluster is not None:
-            return ClusterScores.of(rows, likelihood, weights)
+            return [ClusterScores.of(rows, likelihood, weights), exact]
         coupled = isinstance(likelihood.family, Multinomial)
-        return row_products(rows, likelihood, weights, frequency, coupled)
+        return [row_products(rows, likelihood, weights, frequency, coupled), exact]
 
     return {key: of(rows, *points[key]) for key, rows in block.by_key() if key in points}
 
 
 def _products(scores: dict[Any, Any]) -> dict[Any, Meat]:
-    return {k: s.products() if isinstance(s, ClusterScores) else (s, 0) for k, s in scores.items()}
+    return {
+        key: Meat(*sums.products(), exact)
+        if isinstance(sums, ClusterScores)
+        else Meat(sums, 0, exact)
+        for key, (sums, exact) in scores.items()
+    }
 
 
 def make_model(fit: Fit, design: Design, options: Options, meat: Meat | None = None) -> Model:
@@ -135,7 +161,7 @@ def _sandwiches(
     fit: Fit, design: Design, options: Options, meat: Meat, n: float, df_residual: float
 ) -> tuple[list[np.ndarray], str]:
     assert fit.breads is not None
-    (products, n_clusters), project = meat, fit.problem.basis.project
+    products, n_clusters, project = meat.products, meat.n_clusters, fit.problem.basis.project
     spare = df_residual if df_residual > 0 else np.nan
     factor, kind = n / spare if options.cov_type == "HC1" else 1.0, options.cov_type
     if design.roles.cluster is not None:
@@ -151,5 +177,6 @@ def _sandwiches(
         middles = [np.block([[project(products[i, :, j]) for j in outputs] for i in outputs])]
     else:
         middles = [project(products[i, :, i]) for i in outputs]
-    pairs = zip(fit.breads, middles, strict=True)
-    return [factor * bread.solve(bread.solve(middle).T) for bread, middle in pairs], kind
+    breads = [bread(fit.problem, sums) for sums in meat.exact] or fit.breads
+    pairs = zip(breads, middles, strict=True)
+    return [factor * outer.solve(outer.solve(middle).T) for outer, middle in pairs], kind

@@ -14,6 +14,7 @@ import numpy as np
 
 from glr_dask.core.block import Block
 from glr_dask.core.derivatives import Derivatives, Detail, Likelihood, Probe, Solver, run, together
+from glr_dask.core.gradient import descend
 from glr_dask.core.moments import MAX_CELLS
 from glr_dask.core.newton import Newton
 from glr_dask.core.problem import Problem, Solution
@@ -23,7 +24,7 @@ from glr_dask.fitting.dataset import Dataset
 from glr_dask.fitting.inference import Fit
 from glr_dask.fitting.iterative import describe, pass_name, survey
 from glr_dask.fitting.options import Options
-from glr_dask.fitting.starting import Pilot, Setup, descend
+from glr_dask.fitting.starting import Pilot, Setup
 from glr_dask.fitting.validation import Choice, alpha_grid, choose, complements, sorted_folds
 from glr_dask.models.model import Validation
 from glr_dask.summing import total
@@ -98,7 +99,8 @@ def _prepare(
             pilot, starts = Pilot(setup, whole, design), [setup.start]
             for alpha in alphas:
                 starts.append(pilot.fit(_at(setup.problem, alpha), starts[-1]))
-            setup = replace(setup, stepper=replace(setup.stepper, rough=pilot.rough))  # type: ignore[call-arg]
+            assert isinstance(setup.stepper, Newton)
+            setup = replace(setup, stepper=replace(setup.stepper, rough=pilot.rough))
         paths.append(_Path(setup, training, alphas, starts and starts[1:]))
     return paths, np.array([each.moments.weight for each in surveys.values()])
 

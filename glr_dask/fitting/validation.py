@@ -50,9 +50,8 @@ def choose(options: Options, candidates: Sequence[Validation]) -> tuple[int, Cho
         scores = validation.deviances[index]
         index = int(np.argmax(mean <= mean[index] + scores.std(ddof=1) / np.sqrt(len(scores))))
     alpha, l1_ratio = float(validation.alphas[index]), options.search.l1_ratios[winner]
-    return winner, Choice(
-        replace(options, alpha=alpha, l1_ratio=l1_ratio, search=None), validation, index
-    )
+    # The options keep their search, so that even an alpha of 0 has the terms of the path.
+    return winner, Choice(replace(options, alpha=alpha, l1_ratio=l1_ratio), validation, index)
 
 
 def sorted_folds(by_fold: Mapping[Any, Any]) -> dict[Any, Any]:

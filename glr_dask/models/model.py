@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,12 @@ class Quality:
     df_null: float
 
 
+def checked_level(level: Any) -> float:
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+    return float(level)
+
+
 @dataclass(frozen=True, eq=False)
 class Covariance:
     """The covariance of the basis' coordinates, from which all errors follow without cancellation.
@@ -98,18 +105,14 @@ class Covariance:
     def of_coefficients(self) -> np.ndarray:
         """Of the raw coefficients, output by output, with NaN for the aliased ones."""
         outputs = self._blocks().shape[1]
-        to_raw, kept = (
-            np.kron(np.eye(outputs), dense(self.basis.to_raw)),
-            np.tile(self.kept, outputs),
-        )
+        to_raw = np.kron(np.eye(outputs), dense(self.basis.to_raw))
+        kept = np.tile(self.kept, outputs)
         whole = np.full((len(self.matrices), len(kept), len(kept)), np.nan)
-        whole[np.ix_(range(len(whole)), kept, kept)] = to_raw @ self.matrices @ to_raw.T
+        whole[np.ix_(np.arange(len(whole)), kept, kept)] = to_raw @ self.matrices @ to_raw.T
         return whole
 
     def critical_value(self, level: float) -> float:
-        if not 0 < level < 1:
-            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
-        tail = (1 + level) / 2
+        tail = (1 + checked_level(level)) / 2
         return float(special.ndtri(tail) if np.isinf(self.df) else special.stdtrit(self.df, tail))
 
     def p_values(self, statistics: np.ndarray) -> np.ndarray:

@@ -49,10 +49,17 @@ def coefficients(model: Model, level: float = 0.95, ax: Any = None) -> Any:
     table = coefficient_table(model, level)
     slopes = table[table.index.get_level_values("term") != INTERCEPT]
     table = slopes if len(slopes) else table
-    title = "Coefficients" + ("" if model.covariance is None else f" with {level:.0%} intervals")
+    title = "Coefficients"
+    if model.covariance is not None:
+        title += f" with {100 * level:g}% intervals"
+        if model.classes is not None and len(model.classes) > 2:
+            table = table.iloc[len(table) // len(model.classes) :]
+            title += f", against {_plain(model.classes[0])}"
     if len(table) > _MAX_TERMS:
-        title += f": the {_MAX_TERMS} largest of {len(table):,}"
-        table = table.iloc[np.sort(np.argsort(-table["coef"].abs().to_numpy())[:_MAX_TERMS])]
+        sizes = table["coef"].abs().to_numpy()
+        count = min(np.count_nonzero(sizes), _MAX_TERMS) or _MAX_TERMS
+        title += f": the {count} largest of {len(table):,}"
+        table = table.iloc[np.sort(np.argsort(-sizes)[:count])]
     ax, places = _axes(ax, title, "coefficient", "", _height(len(table))), np.arange(len(table))
     ax.axvline(0, color="0.5", linewidth=0.8)
     ax.hlines(places, table["ci_low"], table["ci_high"], linewidth=1.5)
@@ -74,10 +81,8 @@ def _alpha_axes(model: Model, ax: Any, title: str, y: str) -> Any:
 
 def path(model: Model, ax: Any = None) -> Any:
     assert model.validation is not None
-    ax, first = (
-        _alpha_axes(model, ax, "Regularisation path", "coefficient"),
-        int(model.design.intercept),
-    )
+    ax = _alpha_axes(model, ax, "Regularisation path", "coefficient")
+    first = int(model.design.intercept)
     alphas, values = model.validation.alphas, model.validation.path[:, first:]
     order = np.argsort(-np.abs(values).max(axis=0, initial=0))
     ax.plot(alphas, values[:, order[_MAX_LABELLED:500]], color="0.8", linewidth=0.8)
@@ -91,10 +96,8 @@ def validation_curve(model: Model, ax: Any = None) -> Any:
     assert model.validation is not None
     ax = _alpha_axes(model, ax, "Cross-validation", "mean held-out deviance")
     alphas, deviances = model.validation.alphas, model.validation.deviances
-    mean, error = (
-        deviances.mean(axis=1),
-        deviances.std(axis=1, ddof=1) / np.sqrt(deviances.shape[1]),
-    )
+    mean = deviances.mean(axis=1)
+    error = deviances.std(axis=1, ddof=1) / np.sqrt(deviances.shape[1])
     ax.fill_between(alphas, mean - error, mean + error, alpha=0.25, label="± 1 standard error")
     ax.plot(alphas, mean, marker=".")
     ax.legend(frameon=False)

@@ -54,14 +54,17 @@ def _printable(text: str) -> str:
 
 
 def _numbers(values: Any) -> str:
-    return ", ".join(
-        f"{value:,.6g}" if abs(value) < 1e6 else f"{value:.6g}" for value in np.ravel(values)
-    )
+    return ", ".join(f"{value:.6g}" for value in np.ravel(values))
+
+
+def _p_values(values: Any) -> str:
+    return ", ".join("<1e-300" if p < 1e-300 else f"{p:.3g}" for p in np.ravel(values))
 
 
 def summarise(model: Model, estimator: str) -> Summary:
     roles, family = model.design.roles, model.family
     targets = ", ".join(roles.targets or [roles.label or ""]).replace("<y>", "y")
+    targets = f"logit({targets})" if model.design.logit_target else targets
     title = f"{estimator} of {targets}: {family.name} family, {family.link} link"
     if model.groups is None:
         frame = coefficient_table(model)
@@ -73,10 +76,10 @@ def summarise(model: Model, estimator: str) -> Summary:
     else:
         frame = group_table(model, model.coefficients)
     table = [[", ".join(frame.index.names), *frame.columns]]
+    writers = [_p_values if column == "p_value" else _numbers for column in frame.columns]
     for name, *values in frame.head(_MAX_ROWS).itertuples(name=None):
         title_cell = ", ".join(map(str, name)) if isinstance(name, tuple) else str(name)
-        digits = (3 if column == "p_value" else 6 for column in frame.columns)
-        table.append([title_cell, *(f"{v:.{d}g}" for v, d in zip(values, digits, strict=True))])
+        table.append([title_cell, *(write(v) for write, v in zip(writers, values, strict=True))])
     lines = [f"... and {len(frame) - _MAX_ROWS:,} more rows."] if len(frame) > _MAX_ROWS else []
     return Summary(title, table, [*lines, *_reading(model), *_figures(model), *_cautions(model)])
 
@@ -107,17 +110,15 @@ def _figures(model: Model) -> Iterator[str]:
     if model.family.least_squares:
         with np.errstate(all="ignore"):
             left = quality.deviance / quality.null_deviance
-            df_model, df_residual = (
-                np.float64(quality.df_null - quality.df_residual),
-                quality.df_residual,
-            )
+            df_residual = np.float64(quality.df_residual)
+            df_model = quality.df_null - df_residual
             adjusted = 1 - left * quality.df_null / df_residual
             statistic = (1 / left - 1) * df_residual / df_model
         yield f"R²: {_numbers(1 - left)}, adjusted {_numbers(adjusted)}"
         if covariance is not None and df_model > 0 and df_residual > 0:
             yield (
                 f"F: {_numbers(statistic)} on {df_model:,.0f} and {df_residual:,.0f} degrees of "
-                f"freedom, p = {_numbers(fdtrc(df_model, df_residual, statistic))} (classical)"
+                f"freedom, p-value {_p_values(fdtrc(df_model, df_residual, statistic))} (classical)"
             )
     if covariance is not None:
         yield f"Standard errors: {covariance.kind.replace('nonrobust', 'classical')}"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from glr_dask.models.model import Model
+from glr_dask.models.model import Model, checked_level
 
 
 def output_names(model: Model) -> tuple[str, list[Any]] | None:
@@ -21,11 +21,8 @@ def output_names(model: Model) -> tuple[str, list[Any]] | None:
 def coefficient_table(model: Model, level: float = 0.95) -> Any:
     import pandas as pd
 
-    coef, errors, covariance = (
-        model.coefficients.ravel(),
-        model.std_errors().ravel(),
-        model.covariance,
-    )
+    level, covariance = checked_level(level), model.covariance
+    coef, errors = model.coefficients.ravel(), model.std_errors().ravel()
     with np.errstate(all="ignore"):
         statistic = coef / errors
     margin = errors * (np.nan if covariance is None else covariance.critical_value(level))
