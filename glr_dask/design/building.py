@@ -101,6 +101,7 @@ class _Builder:
         self.kinds: dict[str, str] = {}
         self.expressions: dict[str, Expression] = {}
         self.inferred: list[str] = []
+        self.encoded: list[str] = []
         self.features: dict[str, None] = {}
 
     def look_up(self, name: str, as_category: bool = False) -> tuple[str, Any]:
@@ -157,8 +158,8 @@ class _Builder:
         encoded = not isinstance(column_type, np.dtype) and pa.types.is_dictionary(column_type)
         if not (as_category or encoded or kind_of(column_type) is Kind.TEXT):
             return Term((name.strip(),), (self.variable(name),))
-        if not (as_category or encoded):
-            self.inferred.append(name)
+        if not as_category:
+            (self.encoded if encoded else self.inferred).append(name)
         return Term((self.categoricals.setdefault(name, len(self.categoricals)),))
 
     def add_features(self, roles: Roles) -> None:
@@ -171,8 +172,9 @@ class _Builder:
             others = {_same_column(name, names) for name in taken}
             names = [name for name in names if name not in others]
         if given is None and source.array_width == 0:
+            shape = (getattr(source, "n_rows", 0), 0)
             raise DataError(
-                f"X has 0 feature(s) (shape=({getattr(source, 'n_rows', 0)}, 0)) while a minimum of 1 is required. "
+                f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required. "
                 "Pass features=[] to fit the intercept alone."
             )
         if given is not None:
@@ -204,7 +206,8 @@ class _Builder:
             return self.column(factor.categorical, as_category=True)
         self.features |= dict.fromkeys(map(self.source.find, factor.columns))
         # A plain product is built from centred variables, which keeps its digits.
-        names = map(self.number, factor.factors or [factor])
+        inputs: Sequence[str | Expression] = factor.factors or (factor,)
+        names = map(self.number, inputs)
         return Term((factor.text,), tuple(map(self.variable, names)))
 
     def design(self, roles: Roles, intercept: bool) -> Design:
@@ -235,6 +238,7 @@ class _Builder:
             features_given=specification.features is not None or specification.formula is not None,
             array_width=self.source.array_width,
             several_targets=len(roles.targets) > 1 or roles.targets == ("<y>0",),
+            encoded=tuple(self.encoded),
         )
 
 

@@ -63,7 +63,8 @@ class Design:
     """Each sparse column of `shape` is a term too, after those in `terms`.
 
     `expressions` holds the variables and targets that a formula computes, and `kinds` what each
-    column held at first sight. `inferred` are the categoricals that nobody declared to be such.
+    column held at first sight. `inferred` are the categoricals that nobody declared to be such,
+    and `encoded` those that only their dictionary type declared.
     `features_given` is false if the features are simply all the columns that were there.
     """
 
@@ -81,6 +82,7 @@ class Design:
     array_width: int | None = None
     several_targets: bool = False
     logit_target: bool = False
+    encoded: tuple[str, ...] = ()
 
     @cached_property
     def joint_shape(self) -> Shape:

@@ -20,7 +20,7 @@ _LOOKED_AT = 2_000
 def check_block(design: Design, block: Block) -> None:
     """Refuse early. A few numerals prove nothing, though, until all the levels are known."""
     for name, column in zip(design.shape.categoricals, block.categories, strict=True):
-        if name in design.inferred and len(column.levels) > _LOOKED_AT:
+        if _is_doubtful(design, name) and len(column.levels) > _LOOKED_AT:
             used = column.pruned().levels
             if len(used) > _LOOKED_AT:
                 _check(design, name, used)
@@ -28,12 +28,16 @@ def check_block(design: Design, block: Block) -> None:
 
 def check_levels(design: Design, levels: tuple[np.ndarray, ...]) -> None:
     for name, values in zip(design.shape.categoricals, levels, strict=True):
-        if name in design.inferred:
+        if _is_doubtful(design, name):
             _check(design, name, values)
 
 
+def _is_doubtful(design: Design, name: str) -> bool:
+    return name in design.inferred or (name in design.encoded and not design.features_given)
+
+
 def _check(design: Design, name: str, levels: np.ndarray) -> None:
-    some = levels[:: 1 + len(levels) // _LOOKED_AT]
+    some = levels[:: 1 + len(levels) // _LOOKED_AT] if name in design.inferred else []
     numerals = [text for text in some if _NUMBER.fullmatch(text)]
     if 2 * len(numerals) > len(some):
         raise DataError(

@@ -17,13 +17,23 @@ def design_for(fitted: Design, source: Source, given: Roles, scoring: bool, owne
     kinds = dict(design.kinds)
     design = design.for_new_rows(roles, kinds)
     request = design.request()
-    for name in request.columns[: len(request.columns) - len(design.shape.sparse)]:
-        source.find(name)
+    named = request.columns[: len(request.columns) - len(design.shape.sparse)]
+    _require_own_columns({name: source.find(name) for name in named}, set(design.features))
     for name in request.categories:  # Levels match by value, in whatever type they come.
         kinds[name] = source.kind(source.find(name), as_category=True)
     for name in roles.numbers:
         kinds.setdefault(name, Kind.NUMBER)
     return design
+
+
+def _require_own_columns(found: dict[str, str], features: set[str]) -> None:
+    """Of two features that are spelt alike, such as `t` and `T`, one cannot stand for both."""
+    for name, column in found.items():
+        if column != name and {name, column} <= features:
+            raise DataError(
+                f"There is no column {name!r} in the data, and {column!r} is another of the "
+                "model's features. Add the column."
+            )
 
 
 def _roles(fitted: Roles, given: Roles, scoring: bool) -> Roles:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from glr_dask.sources.columns import Names, index_columns
+from glr_dask.sources.columns import Names, decoded, index_columns
 from glr_dask.sources.filesystem import FileSystem
 from glr_dask.sources.filters import EVERYTHING
 from glr_dask.sources.hive import KeyType
@@ -21,7 +21,7 @@ from glr_dask.sources.source import Chunk, Columns, Part, Plan, Request, Source
 
 
 def open_dataset(dataset: ds.Dataset) -> Source:
-    """Parquet fragments go through our own reader: Arrow's casts later files to the first's types."""
+    """Parquet goes through our own reader: Arrow's casts later files to the first's types."""
     try:
         fragments = list(dataset.get_fragments())
     except ValueError:  # A filtered dataset does not show its fragments.
@@ -57,17 +57,13 @@ class _FragmentSource(ParquetSource):
             known = ds.get_partition_keys(fragment.partition_expression)
             files.append(_FragmentFile(local, fragment.path, size, (), known, fragment))
         keys = {
-            name: KeyType(_plain(self.schema.field(name).type)) for f in files for name in f.keys
+            name: KeyType(decoded(self.schema.field(name).type)) for f in files for name in f.keys
         }
         super().__init__(files, EVERYTHING, keys, [files[0].url])
 
     def default_columns(self) -> Sequence[str]:
         hidden = index_columns(self.schema)
         return [name for name in self.schema.names if name not in hidden]
-
-
-def _plain(column_type: pa.DataType) -> pa.DataType:
-    return column_type.value_type if pa.types.is_dictionary(column_type) else column_type
 
 
 class _ScannedSource(Source):

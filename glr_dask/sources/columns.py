@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from enum import StrEnum
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from pyarrow import types
 
 from glr_dask.errors import DataError, listing, suggestion
 
-Column = pa.Array | np.ndarray
+Column: TypeAlias = pa.Array | np.ndarray
 """NumPy arrays hold numbers only."""
 
 _FEW_INTEGERS = 32
@@ -54,6 +55,11 @@ _KINDS = {
     Kind.TIME: (types.is_timestamp, types.is_date),
     Kind.EMPTY: (types.is_null,),
 }
+
+
+def decoded(column_type: pa.DataType) -> pa.DataType:
+    """The type of a column's values, without any dictionary."""
+    return column_type.value_type if types.is_dictionary(column_type) else column_type
 
 
 def type_of(column: Column) -> pa.DataType | np.dtype:
@@ -177,12 +183,22 @@ class Names:
     def _positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.all)}
 
+    @cached_property
+    def twins(self) -> frozenset[str]:
+        """The names that only their case or spaces tell from another column's."""
+        groups = (names for names in self._spellings.values() if len(names) > 1)
+        return frozenset(name for names in groups for name in names)
+
     def position(self, name: str) -> int:
         return self._positions[name]
 
-    def find(self, name: str) -> str | None:
-        """The one column that a name can mean, if any."""
-        matches = [name] * self._counts[name] or self._spellings.get(loose(name), [])
+    def find(self, name: str, twins: Container[str] = ()) -> str | None:
+        """The one column that a name can mean, if any. None of the `twins` can mean another."""
+        matches = [name] * self._counts[name] or [
+            other
+            for other in self._spellings.get(loose(name), [])
+            if not (name in twins and other in twins)
+        ]
         if len(matches) > 1:
             raise DataError(
                 f"Column {name!r} is ambiguous in {self.origin}, which has the duplicate names "

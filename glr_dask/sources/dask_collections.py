@@ -11,8 +11,10 @@ import dask
 import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
+from dask.base import collections_to_expr
 
 from glr_dask.errors import DataError
+from glr_dask.sources.columns import Kind, kind_of, type_of
 from glr_dask.sources.execution import gather
 from glr_dask.sources.memory import LengthError, MemorySource, as_columns, as_matrix, require_length
 from glr_dask.sources.source import Chunk, Part, Plan, Request, Source
@@ -26,7 +28,9 @@ def is_frame(collection: Any) -> bool:
 def _empty(collection: Any) -> Any:
     """A value like one block of a collection, with no rows."""
     if is_frame(collection):
-        return dask.dataframe.utils.make_meta(collection)
+        from dask.dataframe.utils import make_meta
+
+        return make_meta(collection)
     if np.isnan(collection.shape[1:]).any():
         raise DataError("The array has an unknown number of columns. Call compute_chunk_sizes().")
     shape = (0, *collection.shape[1:])
@@ -43,10 +47,22 @@ class _Blocks:
     graph: Mapping[Hashable, Any]
 
     @staticmethod
-    def of(collection: Any) -> _Blocks:
-        if is_frame(collection):
-            parts = collection.to_delayed()
-            return _Blocks([[part.key] for part in parts], None, parts[0].__dask_graph__())
+    def of_all(collections: Sequence[Any]) -> list[_Blocks]:
+        """Optimised together, frames share their reads and their partitions."""
+        frames = list(filter(is_frame, collections))
+        if not frames:
+            return list(map(_Blocks.of_array, collections))
+        together = collections_to_expr(frames).optimize()
+        keys, graph = iter(together.__dask_keys__()), together.__dask_graph__()
+        return [
+            _Blocks([[key] for key in next(keys)], None, graph)
+            if is_frame(collection)
+            else _Blocks.of_array(collection)
+            for collection in collections
+        ]
+
+    @staticmethod
+    def of_array(collection: Any) -> _Blocks:
         # Optimising X and y apart would give each its own copy of the tasks that they share.
         keys = [row if isinstance(row, list) else [row] for row in collection.__dask_keys__()]
         lengths = None if np.isnan(collection.shape[0]) else list(map(int, collection.chunks[0]))
@@ -93,17 +109,17 @@ class DaskSource(Source):
 
     def column_type(self, name: str, as_category: bool = False) -> pa.DataType | np.dtype:
         found = self.empty.column_type(name)
-        if isinstance(found, np.dtype) or not pa.types.is_null(found):
+        if kind_of(found) is not Kind.EMPTY:
             return found
         # Python objects have no declared type, so look at the first that there are.
         plan = self.plan(Request((name,)))
         for part in plan.parts:
             one = replace(plan, parts=[part])
             (types,) = gather(
-                one, lambda chunks: [c.table.column(name).type for c in chunks], "peek"
+                one, lambda chunks: [type_of(c.table.column(name)) for c in chunks], "peek"
             )
             for found in types:
-                if not pa.types.is_null(found):
+                if kind_of(found) is not Kind.EMPTY:
                     return found
         return pa.null()
 
@@ -124,13 +140,7 @@ class DaskSource(Source):
         return self.collection[[self.collection.columns[i] for i in sorted(wanted or {0})]]
 
     def plan(self, request: Request) -> Plan:
-        collections = [self._selected(request), *self.lazy.values()]
-        frames = [i for i, collection in enumerate(collections) if is_frame(collection)]
-        if len(frames) > 1:  # Optimised together, frames share their reads and their partitions.
-            together = dask.optimize(*(collections[i] for i in frames))
-            for i, frame in zip(frames, together, strict=True):
-                collections[i] = frame
-        main, *others = map(_Blocks.of, collections)
+        main, *others = _Blocks.of_all([self._selected(request), *self.lazy.values()])
         paired = not (self.must_measure or self.eager) and all(
             len(other.keys) == len(main.keys)
             and (other.lengths == main.lengths or None in (other.lengths, main.lengths))
@@ -139,13 +149,13 @@ class DaskSource(Source):
         if not paired:
             main, *others = (blocks.measured() for blocks in (main, *others))
             lengths = {r: sum(b.lengths or []) for r, b in zip(self.lazy, others, strict=True)}
-            for role, length in (lengths | {r: len(c) for r, c in self.eager.items()}).items():
-                require_length(role, length, sum(main.lengths or []))
+            for role, total in (lengths | {r: len(c) for r, c in self.eager.items()}).items():
+                require_length(role, total, sum(main.lengths or []))
 
         parts, start = [], 0
         for i, keys in enumerate(main.keys):
             length = None if main.lengths is None else main.lengths[i]
-            if length == 0:
+            if length == 0 and all(other.lengths is not None for other in others):
                 continue
             stop = start + (length or 0)
             pieces = {

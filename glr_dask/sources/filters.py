@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -23,6 +23,7 @@ _COMPARISONS = {
 }
 _ARROW = {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal"}
 _ARROW |= {"gt": "greater", "ge": "greater_equal"}
+_VALUES = (str, bytes, Real, Decimal, date, timedelta, np.bool_, np.datetime64)
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,8 @@ def _numbers(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _number(value: Any) -> float:
+    if isinstance(value, np.timedelta64):
+        return float(value / np.timedelta64(1, "D"))
     if isinstance(value, timedelta):
         return float(to_numbers(pa.array([value]))[0])
     if isinstance(value, str):
@@ -135,7 +138,7 @@ def parse_filters(filters: Any) -> Filter:
 
 
 def _is_condition(value: Any) -> bool:
-    return isinstance(value, Sequence) and len(value) == 3 and isinstance(value[0], str)
+    return isinstance(value, list | tuple) and len(value) == 3 and isinstance(value[0], str)
 
 
 def _condition(column: str, comparison: str, value: Any) -> Condition:
@@ -144,6 +147,12 @@ def _condition(column: str, comparison: str, value: Any) -> Condition:
         if isinstance(value, str | bytes) or not isinstance(value, Iterable):
             raise ValueError(f"The filter {comparison!r} on {column!r} needs a list of values.")
         value = tuple(sorted(value, key=repr))
+    for one in value if comparison in ("in", "not in") else [value]:
+        if not isinstance(one, _VALUES):
+            raise ValueError(
+                f"The filter {comparison!r} on {column!r} needs a number, text or date, "
+                f"not {one!r}."
+            )
     return Condition(column, comparison, value)
 
 

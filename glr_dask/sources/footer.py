@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -48,6 +49,10 @@ class Footer:
         hidden = index_columns(self.schema)
         return [name for name in self.names.all if name not in hidden]
 
+    def column_counts(self) -> Counter[str]:
+        """What files with the same columns have in common."""
+        return Counter(map(loose, self.default_columns()))
+
     def is_stored(self, name: str) -> bool:
         return self.names.position(name) < len(self.stored)
 
@@ -58,31 +63,57 @@ class Footer:
         schema = self.metadata.schema
         return {schema.column(leaf).path: leaf for leaf in range(self.metadata.num_columns)}
 
+    def chunk(self, group: int, name: str) -> pq.ColumnChunkMetaData | None:
+        """A flat column's part of a row group."""
+        leaf = self._leaves.get(name)
+        return None if leaf is None else self.metadata.row_group(group).column(leaf)
+
     def _statistics(self, group: int, name: str) -> pq.Statistics | None:
-        if name not in self._leaves:
-            return None
-        return self.metadata.row_group(group).column(self._leaves[name]).statistics
+        chunk = self.chunk(group, name)
+        return None if chunk is None else chunk.statistics
 
     def has_values(self, name: str) -> bool:
         """Writers give a column of nulls any type, so only a column with values has a say."""
+        if kind_of(self.types[name]) in (Kind.EMPTY, Kind.NESTED):
+            return kind_of(self.types[name]) is Kind.NESTED
         for group in range(self.metadata.num_row_groups):
-            statistics, n_rows = (
-                self._statistics(group, name),
-                self.metadata.row_group(group).num_rows,
-            )
-            if n_rows and (statistics is None or statistics.null_count != n_rows):
-                return kind_of(self.types[name]) is not Kind.EMPTY
+            if n_rows := self.metadata.row_group(group).num_rows:
+                statistics = self._statistics(group, name)
+                if statistics is None or not statistics.has_null_count:
+                    return self._finds_a_value(name)
+                if statistics.null_count != n_rows:
+                    return True
         return False
+
+    def _finds_a_value(self, name: str) -> bool:
+        options = {"metadata": self.metadata, "buffer_size": 1 << 16, **OPEN_OPTIONS}
+        with reading(self.file), pq.ParquetFile(self.file.reader(), **options) as opened:
+            batches = opened.iter_batches(4096, columns=[name], use_threads=False)
+            return any(batch.column(name).null_count < len(batch) for batch in batches)
+
+    def declared_type(self, name: str) -> pa.DataType:
+        """Parquet keeps only text as a dictionary, but pandas notes its other categoricals."""
+        kind = self.types[name]
+        is_lost = name in self._categoricals and not pa.types.is_dictionary(kind)
+        return pa.dictionary(pa.int32(), kind) if is_lost else kind
+
+    @cached_property
+    def _categoricals(self) -> set[str]:
+        columns = (self.schema.pandas_metadata or {}).get("columns", [])
+        return {c.get("field_name") for c in columns if c.get("pandas_type") == "categorical"}
 
     def may_hold(self, group: int, condition: Condition) -> bool:
         """Whether a row group's minimum and maximum leave room for a row that passes."""
         name = self._stored.find(condition.column)
         statistics = None if name is None else self._statistics(group, name)
-        if statistics is None or not statistics.has_min_max:
+        if name is None or statistics is None or not statistics.has_min_max:
             return True
         kind = self.types[name]
         exact = pa.types.is_timestamp(kind) and kind.unit != "ns"  # Python has no nanoseconds.
         if not (exact or pa.types.is_integer(kind) or kind in (pa.float64(), pa.date32())):
             return True
-        extremes = pa.array([statistics.min, statistics.max], from_pandas=True)
+        try:
+            extremes = pa.array([statistics.min, statistics.max], kind, from_pandas=True)
+        except (OverflowError, ValueError):  # Python's dates end with the year 9999.
+            return True
         return bool(extremes.null_count) or condition.may_hold(extremes)

@@ -25,7 +25,7 @@ def keys_in_path(path: str, base: str) -> dict[str, str | None]:
 
 @dataclass(frozen=True)
 class KeyType:
-    """`spelt` marks numbers such as 007 that, as categories, must keep their spelling."""
+    """`spelt` marks numbers such as 007 or 1.10 that, as categories, must keep their spelling."""
 
     type: pa.DataType
     spelt: bool = False
@@ -45,7 +45,9 @@ class KeyType:
             if candidate == pa.int64():
                 return KeyType(candidate, not parsed.cast(pa.string()).equals(values))
             if candidate == pa.float64():
-                return KeyType(candidate, len(parsed.unique()) < len(values))
+                numbers = zip(values.to_pylist(), map(repr, parsed.to_pylist()), strict=True)
+                is_plain = all(shortest in (text, f"{text}.0") for text, shortest in numbers)
+                return KeyType(candidate, not is_plain or len(parsed.unique()) < len(values))
             return KeyType(candidate)
         return KeyType(pa.string())
 

@@ -8,7 +8,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from glob import has_magic
+from glob import escape, has_magic
 from typing import Any
 
 from glr_dask.errors import DataError
@@ -25,8 +25,10 @@ _READERS = {
     ".txt": "csv",
     ".json": "json",
     ".jsonl": "json",
+    ".ndjson": "json",
     ".orc": "orc",
 }
+_PANDAS_READERS = {".xlsx": "excel", ".xls": "excel", ".feather": "feather", ".arrow": "feather"}
 _TAIL_BYTES = 1 << 16
 
 
@@ -82,12 +84,15 @@ def list_files(files: FileSystem) -> list[File]:
     """The data files at the root of a `FileSystem`, sorted by path."""
     root = files.root.rstrip("/") or "/"
     if has_magic(root) and not files.call("exists", root):
-        base = posixpath.dirname(re.split(r"[*?\[]", root)[0])
-        matches = files.call("glob", root, detail=True)
+        base = _fixed_folder(files, root)
+        matches = files.call("glob", escape(base) + root[len(base) :], detail=True)
         found = {path: info for path, info in matches.items() if info["type"] != "directory"}
         for path in matches.keys() - found.keys():
             if posixpath.dirname(path) not in matches and not _is_hidden(path[len(base) :]):
                 found.update(_walk(files, path))
+        visible = (path for path in matches if not _is_hidden(path[len(base) :]))
+        for folder in {_above_keys(posixpath.dirname(path)) for path in visible} - {base}:
+            _refuse_table(files, folder, [])
     else:
         try:
             info = files.call("info", root)
@@ -107,6 +112,18 @@ def list_files(files: FileSystem) -> list[File]:
         advice = other_format_advice(files.url(other)) or "Check the path."
         raise DataError(f"There are no Parquet files at {files.url(root)}. {advice}")
     return data
+
+
+def _fixed_folder(files: FileSystem, pattern: str) -> str:
+    """The folder in which a glob starts. Brackets in the name of a real folder are no pattern."""
+    folder = posixpath.dirname(pattern)
+    while has_magic(folder) and not files.call("exists", folder):
+        folder = posixpath.dirname(folder)
+    return folder
+
+
+def _above_keys(folder: str) -> str:
+    return re.sub(r"(/[^/=]+=[^/]*)+$", "", folder)
 
 
 def _walk(files: FileSystem, folder: str) -> Iterator[tuple[str, Any]]:
@@ -136,7 +153,7 @@ def _is_hidden(relative_path: str) -> bool:
 
 def _refuse_table(files: FileSystem, folder: str, paths: list[str]) -> None:
     """A table format keeps superseded files beside the live ones."""
-    top = re.sub(r"(/[^/]+=[^/]*)+$", "", folder)
+    top = _above_keys(folder)
     markers = [path for path in paths if "/_delta_log/" in path or path.endswith(".metadata.json")]
     if posixpath.basename(top) == "data":
         metadata = f"{posixpath.dirname(top)}/metadata"
@@ -164,5 +181,9 @@ def _exists(files: FileSystem, path: str) -> bool:
 def other_format_advice(url: str) -> str:
     """How to read a file that, by its name, is not Parquet."""
     name = re.sub(r"\.(gz|bz2|zst|zip|xz)$", "", url.lower())
-    reader = _READERS.get(posixpath.splitext(name)[1])
+    extension = posixpath.splitext(name)[1]
+    if extension in _PANDAS_READERS:
+        frame = f"pandas.read_{_PANDAS_READERS[extension]}({url!r})"
+        return f"Read it with {frame} and pass that."
+    reader = _READERS.get(extension)
     return f"Read it with dask.dataframe.read_{reader}({url!r}) and pass that." if reader else ""

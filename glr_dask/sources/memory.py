@@ -32,6 +32,10 @@ def as_column(values: Any, name: str) -> Column | pa.ChunkedArray:
     if not is_pandas(values, "Series", "Index", "Categorical"):
         is_text = isinstance(values, list | tuple) and any(isinstance(v, str) for v in values)
         values = np.array(values, object) if is_text else _unmasked(values)
+    elif is_pandas(values.dtype, "SparseDtype"):
+        values = np.asarray(values)
+    elif is_pandas(getattr(values.dtype, "categories", None), "IntervalIndex"):
+        values = sys.modules["pandas"].Categorical(values).rename_categories(str)  # From `cut`.
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
         return _native(np.asarray(values))
     if values.dtype.kind == "c":
@@ -62,7 +66,7 @@ def as_columns(values: Any, name: str) -> dict[str, Column | pa.ChunkedArray]:
 
 def _unmasked(values: Any) -> np.ndarray:
     if isinstance(values, np.ma.MaskedArray):
-        return values.astype(float).filled(np.nan)
+        return np.ma.filled(values.astype(float), np.nan)
     return np.asarray(values)
 
 
@@ -89,7 +93,9 @@ def as_matrix(values: Any) -> np.ndarray | sp.csr_array:
             matrix = matrix.copy()
             matrix.sum_duplicates()
         return matrix
-    return _native(matrix) if matrix.dtype.kind in "biuf" else np.array(values, object)
+    if matrix.dtype.kind in "biuf":
+        return _native(matrix)
+    return matrix if matrix.dtype.kind in "mM" else np.array(values, object)
 
 
 class MemorySource(Source):
@@ -106,6 +112,8 @@ class MemorySource(Source):
         if is_pandas(data, "DataFrame"):
             names: Sequence[str] = [str(name) for name in data.columns]
             self._fetch = lambda position: data[data.columns[position]]
+        elif hasattr(data, "collect_schema"):  # Polars has types that Arrow cannot take.
+            names, self._fetch = data.columns, data.to_series
         elif hasattr(data, "__arrow_c_stream__") and len(getattr(data, "shape", "xy")) == 2:
             data = data if isinstance(data, pa.Table) else pa.table(data)
             names, self._fetch = data.column_names, data.column
@@ -114,7 +122,7 @@ class MemorySource(Source):
             data = as_matrix(data)
             self.array_width, self.is_sparse = data.shape[1], sp.issparse(data)
             names, self._fetch = array_names(data.shape[1]), lambda position: data[:, position]
-            self.matrix = None if data.dtype == object else data
+            self.matrix = data if data.dtype.kind in "biuf" else None
         self.n_rows, self.names = data.shape[0], Names(names, "the data")
         self.columns: dict[str, Any] = {}
         for role, values in companions.items():

@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from glr_dask.errors import DataError
-from glr_dask.sources.columns import Kind, Names, kind_of, loose
+from glr_dask.sources.columns import Kind, Names, decoded, kind_of, loose
 from glr_dask.sources.filesystem import FileSystem
 from glr_dask.sources.filters import EVERYTHING, Condition, Filter, parse_filters
 from glr_dask.sources.footer import Footer
@@ -63,7 +63,8 @@ def scan_parquet(
     paths = [path] if isinstance(path, str | os.PathLike) else list(path)
     if not paths:
         raise DataError("The list of Parquet paths is empty. Pass at least one.")
-    return ParquetScan(tuple(map(os.fspath, paths)), parse_filters(filters), storage_options or {})
+    roots = tuple(os.fspath(each) for each in paths)
+    return ParquetScan(roots, parse_filters(filters), storage_options or {})
 
 
 class ParquetSource(Source):
@@ -78,6 +79,7 @@ class ParquetSource(Source):
     ) -> None:
         self.listed, self.key_types, self.roots = listed, keys, roots
         self._footers: dict[File, Footer] = {}
+        self._twins: set[str] = set()
         self._key_passes = cache(self._key_passes)  # type: ignore[method-assign]
         rules = {file: self._rule_for(file, rule) for file in listed}
         size = sum(file.size for file in listed if rules[file]) or 1
@@ -118,6 +120,7 @@ class ParquetSource(Source):
         found = False
         for piece in self.pieces:
             footer = self._footers.get(piece.file) or Footer(piece.file)
+            self._twins |= footer.names.twins
             if len(self._footers) < 8:
                 self._footers[piece.file] = footer
             if footer.metadata.num_rows:
@@ -146,12 +149,12 @@ class ParquetSource(Source):
         return similar[0] if similar else Names(spellings, self.roots[0]).require(name)
 
     def _type_in(self, footer: Footer, name: str, as_category: bool) -> pa.DataType:
-        found = footer.names.find(name)
+        found = footer.names.find(name, self._twins)
         if found is not None and not footer.is_stored(found):
             return self.key_types[found].for_use(as_category)
         if found is None or not footer.has_values(found):
             return pa.null()
-        return footer.types[found]
+        return footer.declared_type(found)
 
     def column_type(self, name: str, as_category: bool = False) -> pa.DataType:
         types = (self._type_in(footer, name, as_category) for footer in self.footers())
@@ -170,7 +173,7 @@ class ParquetSource(Source):
         return [*self.roots, *(file.url for file in self.listed)]
 
     def folders(self) -> list[str]:
-        """Each root if it is a folder, or else the folder of its file or of its glob's fixed part."""
+        """Each root if it is a folder, or else the folder of its file or its glob's fixed part."""
         urls = {file.url for file in self.listed}
 
         def folder(root: str) -> str:
@@ -182,8 +185,9 @@ class ParquetSource(Source):
         return sorted(set(map(folder, self.roots)))
 
     def reader(self, request: Request) -> Reader:
-        expected = frozenset(map(loose, self.default_columns())), self.first.file.url
-        return Reader(request, self.key_types, expected if request.uniform else None)
+        first = self.first
+        expected = (first.column_counts(), first.file.url) if request.uniform else None
+        return Reader(request, self.key_types, expected, frozenset(self._twins))
 
     def plan(self, request: Request) -> Plan:
         reader, target = self.reader(request), self._task_bytes()
@@ -234,8 +238,7 @@ def _part(reader: Reader, pieces: list[Piece]) -> Part:
 
 
 def _common_type(name: str, found: set[pa.DataType]) -> pa.DataType:
-    found = found - {pa.null()}
-    found = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in found}
+    found = set(map(decoded, found)) - {pa.null()}
     if len(found) < 2:
         return found.pop() if found else pa.null()
     kinds = set(map(kind_of, found))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import posixpath
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from math import ceil
@@ -11,12 +13,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from glr_dask.errors import DataError, listing
-from glr_dask.sources.columns import Kind, kind_of, loose
+from glr_dask.sources.buffering import BatchReader
+from glr_dask.sources.columns import Kind, kind_of
 from glr_dask.sources.filters import EVERYTHING, Filter, passing
-from glr_dask.sources.footer import OPEN_OPTIONS, Footer, reading
+from glr_dask.sources.footer import Footer, reading
 from glr_dask.sources.hive import KeyType
 from glr_dask.sources.listing import File
 from glr_dask.sources.source import Chunk, Request
@@ -37,11 +39,15 @@ class Piece:
 
 @dataclass(frozen=True, eq=False)
 class Reader:
-    """`expected` holds the columns that every file must have, and the file that has them."""
+    """`expected` holds the columns that every file must have, and the file that has them.
+
+    `twins` are names of different columns that are spelt alike, so neither stands for the other.
+    """
 
     request: Request
     key_types: Mapping[str, KeyType]
-    expected: tuple[frozenset[str], str] | None
+    expected: tuple[Counter[str], str] | None
+    twins: frozenset[str]
 
     def read(self, pieces: Sequence[Piece]) -> Iterator[Chunk]:
         for piece in pieces:
@@ -55,8 +61,8 @@ class Reader:
     def _require_expected(self, footer: Footer) -> None:
         if self.expected is not None:
             columns, model = self.expected
-            differing = columns ^ set(map(loose, footer.default_columns()))
-            if differing:
+            own = footer.column_counts()
+            if differing := (columns - own) + (own - columns):
                 raise DataError(
                     f"{footer.file.url} and {model} differ in their columns: only one has "
                     f"{listing(sorted(differing))}. Name the columns to use in features=[...]."
@@ -69,18 +75,11 @@ class Reader:
         sizes = [metadata.row_group(g).num_rows for g in range(metadata.num_row_groups)]
         starts = np.cumsum([0, *sizes]).tolist()
         stream = f"{sorted(file.keys.items())}/{posixpath.basename(file.path)}"
-        with pq.ParquetFile(
-            file.reader(),
-            metadata=metadata,
-            read_dictionary=columns.texts,
-            buffer_size=_buffer_size(file, len(columns.stored)),
-            page_checksum_verification=True,
-            **OPEN_OPTIONS,
-        ) as opened:
+        with closing(BatchReader(footer, columns.stored, columns.texts)) as opened:
             for run in _runs(_row_groups(piece, footer)):
                 start, stop = starts[run[0]], starts[run[-1] + 1]
                 batch_rows = ceil((stop - start) / ceil((stop - start) / self.request.batch_rows))
-                for batch in opened.iter_batches(batch_rows, run, columns.stored, False):
+                for batch in opened.batches(batch_rows, run):
                     rows: range | np.ndarray = range(start, start := start + batch.num_rows)
                     share = piece.share * len(rows) / metadata.num_rows
                     if piece.rule != EVERYTHING:
@@ -99,7 +98,7 @@ class _FileColumns:
 
     def __init__(self, reader: Reader, footer: Footer, names: Sequence[str]) -> None:
         self.reader, self.footer = reader, footer
-        self.actual = {name: footer.names.find(name) for name in names}
+        self.actual = {name: footer.names.find(name, reader.twins) for name in names}
         found = dict.fromkeys(name for name in self.actual.values() if name is not None)
         self.types = {n: footer.types[n] for n in found if footer.is_stored(n)}
         self.stored = list(self.types)
@@ -143,15 +142,6 @@ class _Batch:
 
 def _is_bytes(column_type: pa.DataType) -> bool:
     return kind_of(column_type) is Kind.TEXT and not pa.types.is_fixed_size_binary(column_type)
-
-
-def _buffer_size(file: File, n_columns: int) -> int:
-    """Each column has a buffer. Remote ones are larger, because every refill is a request."""
-    return (
-        1 << 16
-        if file.files.is_local
-        else int(np.clip((1 << 26) // (n_columns + 1), 1 << 16, 1 << 23))
-    )
 
 
 def _row_groups(piece: Piece, footer: Footer) -> list[int]:

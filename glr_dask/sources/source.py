@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
-from glr_dask.sources.columns import Column, Kind, kind_of
+from glr_dask.sources.columns import Column, Kind, decoded, kind_of
 
 
 @dataclass(frozen=True)
@@ -132,8 +132,7 @@ class Source:
     def common_types(self, names: Sequence[str], categories: frozenset[str]) -> list[pa.DataType]:
         """For each column, a type that holds its values in every part."""
         types = map(self.column_type, names)
-        types = (pa.from_numpy_dtype(t) if isinstance(t, np.dtype) else t for t in types)
-        return [t.value_type if pa.types.is_dictionary(t) else t for t in types]
+        return [pa.from_numpy_dtype(t) if isinstance(t, np.dtype) else decoded(t) for t in types]
 
     def locations(self) -> Sequence[str]:
         """The URLs of the files and folders that the input is read from, with no credentials."""
