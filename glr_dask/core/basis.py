@@ -20,7 +20,7 @@ from glr_dask.core.moments import MAX_WIDTH
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """`vectors` is B, (working columns, terms). `to_raw` is C, so that coefficients = C coordinates.
+    """`vectors` is B, (working columns, terms). `to_raw` is C: coefficients = C coordinates.
 
     Where the terms hold all their own divisors, B merely selects the columns `selected`.
     """
@@ -119,7 +119,7 @@ def _compact(matrix: Operator) -> Operator:
     if not isinstance(matrix, np.ndarray):
         entries = sp.coo_array(matrix)
         entries.eliminate_zeros()
-        return operator(entries.data, *entries.coords, matrix.shape)
+        return operator(entries.data, entries.row, entries.col, matrix.shape)
     rows, columns = matrix.nonzero()
     if len(rows) > matrix.size // 10:
         return matrix

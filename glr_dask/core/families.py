@@ -183,6 +183,10 @@ class Tweedie(Family):
         return np.log(mean) if self.link == "log" else mean ** self.EXPONENTS[self.link]
 
     def row_loss(self, y: np.ndarray, eta: np.ndarray) -> RowLoss:
+        if (self.p, self.link) == (2, "log"):  # Finite even where the mean overflows.
+            log_ratio = np.log(y) - eta
+            ratio = np.exp(log_ratio)
+            return RowLoss(ratio - 1 - log_ratio, 1 - ratio, ratio)
         mean, p = self.mean(eta), self.p
         error = mean - y
         if self.link == "identity":
@@ -194,7 +198,7 @@ class Tweedie(Family):
             return RowLoss(loss, error / self.EXPONENTS[self.link], self.information(eta))
         scale = np.exp((1 - p) * eta)
         # The second derivative is positive only for p in [1, 2]; elsewhere step by its mean.
-        curvature = scale * ((2 - p) * mean + (p - 1) * y if 1 < p <= 2 else mean)
+        curvature = scale * ((2 - p) * mean + (p - 1) * y if 1 < p < 2 else mean)
         return RowLoss(self._half_deviance(y, mean), scale * error, curvature)
 
     def _half_deviance(self, y: np.ndarray, mean: np.ndarray) -> np.ndarray:
@@ -252,11 +256,12 @@ class NegativeBinomial(Family):
         return np.log(mean)
 
     def row_loss(self, y: np.ndarray, eta: np.ndarray) -> RowLoss:
-        mean, theta = np.exp(eta), self.theta
-        total = mean + theta
-        loss = _x_log_x(y) - y * eta - (y + theta) * np.log1p((y - mean) / total)
-        shrunk = theta / total
-        return RowLoss(loss, (mean - y) * shrunk, (y + theta) * shrunk * mean / total)
+        """In terms of the odds μ/θ, which keeps it finite however large μ is."""
+        theta = np.float64(self.theta)
+        log_odds, total = eta - np.log(theta), y + theta
+        loss = _x_log_x(y) - y * eta + total * (np.logaddexp(0, log_odds) - np.log1p(y / theta))
+        share, rest = special.expit(log_odds), special.expit(-log_odds)
+        return RowLoss(loss, theta * share - y * rest, total * share * rest)
 
     def information(self, eta: np.ndarray) -> np.ndarray:
         return 1 / (np.exp(-eta) + 1 / np.float64(self.theta))

@@ -7,18 +7,19 @@ implicitly. Memory is linear in the width, and sparse columns stay sparse.
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from glr_dask.core.derivatives import Derivatives, Detail, Solver
 from glr_dask.core.linesearch import promised_decrease, search
+from glr_dask.core.newton import Newton
 from glr_dask.core.penalty import Penalty
 from glr_dask.core.problem import Problem, Solution
 from glr_dask.core.quadratic import minimise
+from glr_dask.core.separation import lost_curvature, running_terms
 
 _HISTORY_CELLS = 500_000  # Narrow models remember more steps than wide ones: 10 to 60.
-_REFRESH = 4  # The diagonal is measured again at iterations 4, 8, 16 and so on.
 
 
 @dataclass(frozen=True)
@@ -33,27 +34,34 @@ class Gradient:
         """Minimise from a point whose sums, with their diagonal curvature, are known."""
         memory = int(np.clip(_HISTORY_CELLS // max(len(point), 1), 10, 60))
         history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=memory)
-        slope, first = problem.slope(point, sums), _Scaling.of(problem, sums)
-        scale, calm, idle = abs(problem.objective(point, sums)), 0, 0
+        slope, first, first_scaling = problem.slope(point, sums), sums, _Scaling.of(problem, sums)
+        scale, calm, settled_at = abs(problem.objective(point, sums)), 0, point
+        may_escape = bool(problem.penalty.weightless[problem.intercept :].any())
         for iteration in range(1, self.max_iter + 1):
             if sums.diagonal is not None:
-                scaling = _Scaling.of(problem, sums, first)
+                scaling = _Scaling.of(problem, sums, first_scaling)
             curvature = _LimitedMemory(history, scaling)
-            step = scaling.descend(curvature, point, slope)
+            step = scaling.best_step(curvature, point, slope)
             decrease = promised_decrease(problem, point, step, slope)
+            exhausted = decrease <= 1e-13 * scale
 
+            if sums.diagonal is not None and may_escape:
+                if problem.gram is not None and lost_curvature(first, sums, 0.15):
+                    return (yield from self._finish_by_newton(problem, point, iteration))
+                if exhausted and lost_curvature(first, sums, 1e-6):
+                    running = running_terms(problem, point - settled_at, 0.1)
+                    return Solution(point, iteration, True, sums, point, running)
+                settled_at = settled_at if lost_curvature(first, sums, 1e-3) else point
             # A quasi-Newton step understates the error along flat directions not yet explored.
             small = problem.size(step) * curvature.spread**0.5 <= self.tol / 3
             calm = calm + 1 if small else 0
             if calm == 2 or decrease <= 1e-26 * scale:
                 return Solution(point + step, iteration, True, sums, point)
-            idle = idle + 1 if decrease < 1e-10 * scale else 0
-            if sums.diagonal is not None and idle and (running := scaling.flattened(first)).any():
-                return Solution(point, iteration, True, sums, point, running)
 
-            refresh = iteration >= _REFRESH and not iteration & (iteration - 1)
-            suspicious = idle % 5 == 1 and problem.size(step) > 1e-3
-            detail = Detail.DIAGONAL if refresh or suspicious else Detail.NONE
+            # The diagonal is measured again ever more rarely, unless it must watch for separation.
+            is_power_of_two = not iteration & (iteration - 1)
+            refresh = iteration % 2 == 0 if may_escape else iteration >= 4 and is_power_of_two
+            detail = Detail.DIAGONAL if refresh else Detail.NONE
             found = yield from search(problem, point, sums, step, decrease, detail)
             if found is None:
                 break
@@ -64,6 +72,18 @@ class Gradient:
                 history.append((moved, (slope - old_slope) * ~problem.pinned))
         return Solution(point, iteration, False, sums, point)
 
+    def _finish_by_newton(self, problem: Problem, point: np.ndarray, done: int) -> Solver[Solution]:
+        """Gradient steps crawl near separation. A narrow model can afford to settle it quickly."""
+        newton = Newton(self.tol, max(self.max_iter - done, 1))
+        solution = yield from descend(newton, problem, point)
+        return replace(solution, n_iter=done + solution.n_iter)
+
+
+def descend(stepper: Newton | Gradient, problem: Problem, start: np.ndarray) -> Solver[Solution]:
+    """Minimise from a point of which nothing is known yet."""
+    (sums,) = yield [problem.probe(start, stepper.first_detail())]
+    return (yield from stepper.solve(problem, start, sums))
+
 
 @dataclass(frozen=True, eq=False)
 class _Scaling:
@@ -72,7 +92,6 @@ class _Scaling:
     problem: Problem
     means: np.ndarray
     scales: np.ndarray
-    of_data: np.ndarray
 
     @staticmethod
     def of(problem: Problem, sums: Derivatives, first: _Scaling | None = None) -> _Scaling:
@@ -88,7 +107,7 @@ class _Scaling:
         squares = centred + problem.penalty.l2 @ (basis.to_raw * basis.to_raw)
         if first is not None:
             squares = np.maximum(squares, 1e-12 * first.scales**2)
-        return _Scaling(problem, means, np.sqrt(np.where(squares > 0, squares, 1.0)), of_data)
+        return _Scaling(problem, means, np.sqrt(np.where(squares > 0, squares, 1.0)))
 
     def scale_step(self, step: np.ndarray) -> np.ndarray:
         table = self.problem.table(step)
@@ -100,7 +119,7 @@ class _Scaling:
         table = self.problem.table(slope)
         return ((table - table[:, :1] * self.means) / self.scales).ravel()
 
-    def descend(
+    def best_step(
         self, curvature: _LimitedMemory, point: np.ndarray, slope: np.ndarray
     ) -> np.ndarray:
         """The step to the minimum of the local model, which lands on zeros and bounds exactly."""
@@ -112,12 +131,6 @@ class _Scaling:
         step[:, :1] -= np.vecdot(step, self.means)[:, None]
         walls = [(end == 0) & (limits.l1 > 0), end == scaled.low, end == scaled.high]
         return np.select(walls, [-point, limits.low - point, limits.high - point], step.ravel())
-
-    def flattened(self, first: _Scaling) -> np.ndarray:
-        """Unpenalised terms whose rows have lost their curvature: they run to infinity."""
-        penalty = self.problem.penalty
-        lost = (self.of_data < 1e-5 * first.of_data).any(axis=0)
-        return lost & (penalty.l1 + penalty.l2 == 0)
 
 
 class _LimitedMemory:

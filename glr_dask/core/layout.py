@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from math import comb, prod
+from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -22,7 +23,7 @@ from glr_dask.core.levels import positions
 Monomial = tuple[int, ...]
 """Sorted positions of variables: `()` is the constant 1, and `(0, 0, 1)` is a²b."""
 
-Operator = np.ndarray | sp.csr_array
+Operator: TypeAlias = np.ndarray | sp.csr_array
 """A linear map that is mostly zeros, kept dense while it is small."""
 
 _SMALL = 150**2  # Up to this many cells, SciPy's overhead costs more than the zeros do.
@@ -222,7 +223,7 @@ class Layout:
             levels = [
                 positions(self.levels[c], other.levels[categorical[c]]) for c in factor.categoricals
             ]
-            wanted = [slots[renamed(monomial)] for monomial in factor.monomials]
+            wanted = np.array([slots[renamed(monomial)] for monomial in factor.monomials])
             columns.append(table[np.ix_(*levels, wanted)].ravel())
         return np.concatenate(columns)
 

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import brentq
 
+from glr_dask.core.moments import ROUNDING
 from glr_dask.core.penalty import Penalty
 from glr_dask.core.problem import Problem
 from glr_dask.core.quadratic import DenseCurvature, minimise
@@ -37,7 +38,8 @@ class Products:
         """Σw(y - Uw)² for each row of weights, which are those of the one target or of each."""
         weights = weights.copy()
         weights[:, 0] -= self.centre
-        return (self.yy + np.vecdot(weights, weights @ self.uu - 2 * self.yu)).clip(0)
+        squares = self.yy + np.vecdot(weights, weights @ self.uu - 2 * self.yu)
+        return np.where(squares > ROUNDING * self.yy, squares, 0.0)
 
     def null_squares(self, intercept: bool) -> np.ndarray:
         weights = np.zeros_like(self.yu)
@@ -84,7 +86,7 @@ class LeastSquares:
         return inverse if inverse.independent.all() else self._inverse_of_weak_ridge(ridge)
 
     def _inverse_of_weak_ridge(self, ridge: np.ndarray) -> Inverse:
-        """Where the data is silent the penalty alone decides, however small it is beside the sums."""
+        """Where the data is silent the penalty alone decides, however small it is."""
         data = Inverse.of(self.gram, self.problem.noise)
         silent = ~data.independent
         turn = np.eye(len(ridge))

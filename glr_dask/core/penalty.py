@@ -49,9 +49,13 @@ class Penalty:
         return (self.l1 == 0) & ~self.bounded
 
     @property
+    def weightless(self) -> np.ndarray:
+        return (self.l1 == 0) & (self.l2 == 0)
+
+    @property
     def absent(self) -> np.ndarray:
         """Coefficients that the data alone decides."""
-        return self.smooth & (self.l2 == 0)
+        return self.weightless & ~self.bounded
 
     def steepest(self, point: np.ndarray, slope: np.ndarray) -> np.ndarray:
         """The smallest subgradient, given the smooth part's `slope`. It is zero at the optimum."""

@@ -57,7 +57,7 @@ class Problem:
         def pose(terms: np.ndarray) -> Problem:
             basis = Basis.of(layout, columns[terms], penalty.smooth[terms], sizes)
             own = basis.project(gram)
-            reach = _reach(layout, columns[terms], np.sqrt(np.diagonal(own).clip(0) / weight))
+            reach = _reach(layout, basis, np.sqrt(np.diagonal(own).clip(0) / weight))
             intercept = 0 in columns[terms][:1]
             blur = basis.project_diagonal(noise)
             return Problem(
@@ -90,7 +90,7 @@ class Problem:
         sizes = np.where(deviations > 0, deviations, np.abs(means) * ~idle)
         sizes[0] = 1.0
         basis = Basis.of(layout, columns[kept], penalty.smooth[kept], sizes)
-        reach = _reach(layout, columns[kept], np.sqrt(basis.project_diagonal(sizes**2)))
+        reach = _reach(layout, basis, np.sqrt(basis.project_diagonal(sizes**2)))
         return Problem(layout, basis, kept, penalty[kept], reach, weight, n_rows, intercept)
 
     @cached_property
@@ -135,6 +135,7 @@ class Problem:
         """A step's largest change to a standardised coefficient."""
         return float(np.abs(self.table(step) * self.reach).max(initial=0))
 
+    @np.errstate(over="ignore", invalid="ignore")
     def objective(self, point: np.ndarray, sums: Derivatives) -> float:
         value = sums.loss / self.weight + self.limits.l1 @ np.abs(point)
         if self.penalty.l2.any():
@@ -153,6 +154,11 @@ class Problem:
         to_raw = self.basis.to_raw
         return dense(to_raw.T @ (to_raw * self.penalty.l2[:, None]))
 
+    def even_curvature(self, each: float) -> np.ndarray:
+        """The Hessian if every row had the same curvature."""
+        assert self.gram is not None
+        return np.kron(np.eye(self.n_outputs), self.gram * (each / self.weight))
+
     def curvature(self, grams: list[Gram]) -> np.ndarray:
         """The Hessian of the objective without its L1 part."""
         blocks = [self.basis.project(gram.matrix(self.layout)) / self.weight for gram in grams]
@@ -169,12 +175,12 @@ class Problem:
         return whole.reshape(n * size, n * size)
 
 
-def _reach(layout: Layout, columns: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def _reach(layout: Layout, basis: Basis, sizes: np.ndarray) -> np.ndarray:
     """A level's coefficient moves its own rows one for one, however rare they are."""
-    indicator = np.zeros(layout.width, bool)
+    indicator = np.zeros(layout.width)
     for factor, span in zip(layout.shape.factors, layout.spans, strict=True):
-        indicator[span][:: len(factor.monomials)] = True
-    return np.where(indicator[columns] & (sizes > 0.0) & (sizes < 1), 1.0, sizes)
+        indicator[span][:: len(factor.monomials)] = 1.0
+    return np.maximum(sizes, (sizes > 0) * np.sqrt(basis.project_diagonal(indicator)).clip(max=1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,7 +198,7 @@ class Solution:
     separated: np.ndarray | None = None
 
     def loss(self, problem: Problem, sums: Derivatives | None = None) -> float:
-        """The half deviance at `point` of the rows behind `sums`, to first order in the last step."""
+        """The half deviance at `point` of the rows behind `sums`, to first order in the step."""
         sums = sums or self.last
         step = problem.basis.working(problem.table(self.point - self.probed))
         return max(0.0, sums.loss + float((sums.gradient * step).sum()))

@@ -98,7 +98,5 @@ class LogisticRegression(ClassifierMixin, Penalised):
     def decision_function(self, X: Any, *, offset: Any = None) -> Any:
         """The log-odds of the second class, or a score for each of three or more classes."""
         classes = self.classes_.tolist()
-        empty, labels = np.empty((0, len(classes))), classes
-        if len(classes) == 2:
-            empty, labels = np.empty(0), ["decision"]
-        return self._map(X, offset, Predictor.decision, empty, labels)
+        shape, labels = (0, ["decision"]) if len(classes) == 2 else ((0, len(classes)), classes)
+        return self._map(X, offset, Predictor.decision, np.empty(shape), labels)

@@ -1,4 +1,4 @@
-"""Gaussian fits: one pass for the moments, a local solve, and refinement if rounding calls for it."""
+"""Gaussian fits: one pass for the moments, a local solve, and refinement where it pays."""
 
 from __future__ import annotations
 
@@ -102,7 +102,7 @@ class ClosedForm:
 def refine(
     dataset: Dataset | None, solved: Mapping[Any, ClosedForm], grouped: bool = False
 ) -> None:
-    """Give every model that wants it a pass, which they share, of residuals in doubled precision."""
+    """Give the models that want it a shared pass of residuals in doubled precision."""
     if dataset is None:
         worst = max(model.error for model in solved.values())
         if worst:

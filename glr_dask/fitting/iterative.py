@@ -15,12 +15,11 @@ from glr_dask.core.levels import label
 from glr_dask.core.moments import MAX_WIDTH
 from glr_dask.core.newton import Newton
 from glr_dask.core.problem import Solution
-from glr_dask.core.rank import Inverse
 from glr_dask.core.survey import Survey, Surveyor
 from glr_dask.design.design import Design
 from glr_dask.errors import DataError, TooWideError, listing
 from glr_dask.fitting.dataset import Dataset
-from glr_dask.fitting.inference import Fit
+from glr_dask.fitting.inference import Fit, bread
 from glr_dask.fitting.options import Options
 from glr_dask.fitting.posing import Joint
 from glr_dask.fitting.starting import Pilot, Setup
@@ -101,7 +100,7 @@ def _prepare(
         if start is None and Pilot.is_useful(setup, found):
             pilot = Pilot(setup, found, design)
             start = pilot.fit(setup.problem, setup.start)
-            setup = replace(setup, stepper=replace(setup.stepper, rough=pilot.rough))  # type: ignore[call-arg]
+            setup = pilot.tuned_setup()
         prepared.append((setup, setup.start if start is None else start))
     return prepared
 
@@ -123,8 +122,10 @@ def solve(setup: Setup, start: np.ndarray) -> Solver[Fit]:
     first = stepper.first_detail()
     sums, null_sums = yield [problem.probe(start, first), null.probe(null_start, Detail.EXACT)]
     baseline = null_sums.loss / problem.weight
-    if start is not setup.start and not problem.objective(start, sums) <= baseline * 1.001:
-        start = setup.start  # A bad sample, or a stale warm start, costs this one pass.
+    zero_is_safe = not problem.intercept and np.isfinite(baseline)
+    safe = problem.feasible(0 * start) if zero_is_safe else setup.start
+    if problem.objective(start, sums) > baseline * 1.001 and not np.array_equal(start, safe):
+        start = safe  # A bad sample, or a stale warm start, costs this one pass.
         (sums,) = yield [problem.probe(start, first)]
     if not np.isfinite(problem.objective(start, sums)):
         raise DataError(
@@ -150,17 +151,14 @@ def describe(setup: Setup, solution: Solution, null_loss: float) -> Fit:
         coefficients[:, 0] -= coefficients[:, 0].mean()
 
     separated, converged = [], solution.converged
-    if solution.separated is not None:
+    if solution.separated is not None and solution.separated.any():
         separated = [setup.terms.names[i] for i in np.flatnonzero(problem.kept)[solution.separated]]
         is_classifier = family.name in ("binomial", "multinomial")
         converged = not (is_classifier and deviance < 1e-3 * null_loss / problem.n_rows**0.5)
 
     breads = None
     if isinstance(stepper, Newton) and stepper.inference and last.curvature is not None:
-        information = problem.curvature(last.information or last.curvature) * problem.weight
-        free = ~problem.pinned
-        information *= np.outer(free, free) if problem.n_outputs > 1 else 1
-        breads = [Inverse.of(information, 1e-16 * np.diagonal(information))]
+        breads = [bread(problem, last)]
     pearson = deviance if family.least_squares else np.nan if last.pearson is None else last.pearson
     return Fit(
         setup.terms,

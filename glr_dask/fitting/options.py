@@ -17,11 +17,8 @@ from glr_dask.errors import require_choice
 def require_number(
     name: str, value: Any, low: float, high: float = np.inf, whole: bool = False
 ) -> None:
-    if (
-        not isinstance(value, Integral if whole else Real)
-        or not low <= value <= high
-        or value == np.inf
-    ):  # type: ignore[operator]
+    is_number = isinstance(value, Integral if whole else Real)
+    if not (is_number and low <= value <= high and value != np.inf):
         span = f"{low} or more" if high == np.inf else f"from {low} to {high}"
         raise ValueError(
             f"{name} must be a {'whole' if whole else 'finite'} number, {span}, not {value!r}."

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from glr_dask.core.block import Block
-from glr_dask.core.derivatives import Derivatives, Likelihood, Probe, Solver, response, run
+from glr_dask.core.derivatives import Derivatives, Likelihood, Probe, response, run
 from glr_dask.core.families import MULTINOMIAL, Multinomial
-from glr_dask.core.gradient import Gradient
+from glr_dask.core.gradient import Gradient, descend
 from glr_dask.core.layout import CONSTANT
 from glr_dask.core.matrix import Matrix
 from glr_dask.core.moments import MAX_WIDTH, Moments
 from glr_dask.core.newton import Newton
 from glr_dask.core.penalty import Penalty
-from glr_dask.core.problem import Problem, Solution
+from glr_dask.core.problem import Problem
 from glr_dask.core.rank import Inverse
 from glr_dask.core.survey import Survey
 from glr_dask.design.design import Design
@@ -169,6 +169,12 @@ class Pilot:
         enough = sum(block.n_rows for block in survey.sample) >= max(2_000, 10 * len(setup.start))
         return enough and isinstance(survey.moments, Moments) and len(setup.start) > 1
 
+    def tuned_setup(self) -> Setup:
+        """The setup, taking float32 curvature if that has proved safe."""
+        stepper = self.setup.stepper
+        assert isinstance(stepper, Newton)
+        return replace(self.setup, stepper=replace(stepper, rough=self.rough))
+
     def _calibration(self, joint: Joint, inverse: Inverse) -> np.ndarray | None:
         """Replace the sample's y by the least-squares fit to *all* rows, which the survey holds.
 
@@ -194,7 +200,7 @@ class Pilot:
         prior[: problem.intercept] = 0.0
         guarded = replace(problem, penalty=replace(problem.penalty, l2=problem.penalty.l2 + prior))
         solution = run(descend(Newton(2e-3, 15, rough=self.rough), guarded, start), self._answer)
-        if solution.converged and solution.separated is None:
+        if solution.converged and not np.any(solution.separated):
             found = problem.coefficients(solution.point) if problem.n_outputs > 1 else None
             return solution.point if found is None else problem.point(found)
         if self.tilt is None:
@@ -217,8 +223,3 @@ def _is_well_conditioned(problem: Problem, inverse: Inverse) -> bool:
     in_range = (np.abs(np.log10(squares.clip(1e-300) / problem.weight)) < 16).all()
     inflation = np.vecdot(inverse.root, inverse.root) * squares
     return bool(inverse.independent.all() and in_range and inflation.max() < 1e3)
-
-
-def descend(stepper: Newton | Gradient, problem: Problem, start: np.ndarray) -> Solver[Solution]:
-    (sums,) = yield [problem.probe(start, stepper.first_detail())]
-    return (yield from stepper.solve(problem, start, sums))
