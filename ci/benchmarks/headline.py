@@ -7,13 +7,14 @@ files in the page cache. The exit status is 1 if an answer disagrees with the fi
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from importlib import import_module
 from multiprocessing import get_context
 from pathlib import Path
 
 import harness
 import peers
 import tasks
-from cells import OURS, Cell, dask_array, numpy, parquet
+from cells import OURS, READING, Cell, dask_array, numpy, parquet
 from datasets import Data, Words
 
 DENSE = Data(5_000_000, 50)
@@ -34,6 +35,14 @@ CELLS = {
     "per-group": Cell(tasks.PER_GROUP, Data(5_000_000, 10, levels=(1_000,))),
 }
 
+# Imported before the clock starts, as a slow contestant runs only once.
+LIBRARIES = {
+    OURS: "glr_dask.estimators",
+    READING: "pyarrow.parquet",
+    tasks.SK: "sklearn.linear_model",
+    peers.BY_HAND: "dask.array",
+}
+
 
 def peak_gigabytes():
     """Unlike getrusage's, this mark does not start from the parent process's."""
@@ -43,6 +52,7 @@ def peak_gigabytes():
 
 def measure(name, options, contestant):
     cell = CELLS[name].adjusted(options.scale, options.seed)
+    import_module(LIBRARIES.get(contestant, contestant))
     with cell.hold() as held:
         function = cell.contestant(contestant, held)
         seconds, answer = harness.best_time(function, most=4, budget=6, quiet=contestant != OURS)
