@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -135,7 +136,7 @@ def fit(data: tuple[str, ...], output: str, as_json: bool, **options: Any) -> No
     \b
     Examples:
       glr-dask fit flights/ --target arr_delay --features distance,carrier -o delay.json
-      glr-dask fit claims/ --formula 'n ~ age + region' --family poisson --offset log_years -o m.json
+      glr-dask fit claims/ --formula 'n ~ age + region' --family poisson --offset log_t -o m.json
       glr-dask fit sales/ --target revenue --filter 'date>=2026-01-01' --store state/ -o m.json
     """
     take = options.pop
@@ -155,22 +156,25 @@ def fit(data: tuple[str, ...], output: str, as_json: bool, **options: Any) -> No
 
         _refuse_to_replace_data(output)
         estimator = make_estimator(settings, by, bool(folds))
-        estimator.fit(glr_dask.scan_parquet(data, list(filters)), **roles, **folds)
-        if estimator.converged_:
-            estimator.save(output)
+        with _silenced(estimator, quiet):
+            estimator.fit(glr_dask.scan_parquet(data, list(filters)), **roles, **folds)
         _show(estimator, as_json)
+        if estimator.converged_:  # Last, so that any failure leaves the previous model.
+            estimator.save(output)
     if not estimator.converged_:
-        raise GateError(f"The fit did not converge, so {output} was not written.")
+        raise GateError("The fit did not converge, so the model was not saved.")
 
 
 def _refuse_to_replace_data(output: str) -> None:
     """Fail before a long fit rather than after it, and never write over a Parquet file."""
-    if os.path.isdir(output):
-        raise IsADirectoryError(f"--output {output} is a folder. Name a file, such as model.json.")
-    if os.path.isfile(output):
-        with open(output, "rb") as file:
-            if file.read(4) == b"PAR1":
-                raise FileExistsError(f"--output {output} is a Parquet file. Choose another name.")
+    from glr_dask.sources.filesystem import FileSystem
+
+    files = FileSystem(output)
+    url = files.url(files.root)
+    if files.call("isdir", files.root):
+        raise IsADirectoryError(f"--output {url} is a folder. Name a file, such as model.json.")
+    if files.call("isfile", files.root) and files.call("cat_file", files.root, end=4) == b"PAR1":
+        raise FileExistsError(f"--output {url} is a Parquet file. Choose another name.")
 
 
 def _show(estimator: Any, as_json: bool) -> None:
@@ -182,11 +186,16 @@ def _show(estimator: Any, as_json: bool) -> None:
         click.echo(estimator.summary())
 
 
-def _load(path: str, **changes: Any) -> Any:
-    estimator = glr_dask.load(path)
-    inner = getattr(estimator, "estimator", estimator)
-    inner.set_params(**{name: value for name, value in changes.items() if value is not None})
-    return estimator
+def _settings(estimator: Any) -> Any:
+    return getattr(estimator, "estimator", estimator)
+
+
+@contextmanager
+def _silenced(estimator: Any, quiet: bool) -> Iterator[None]:
+    """--quiet is for this run, so the saved model must not keep it."""
+    _settings(estimator).progress = False if quiet else "auto"
+    yield
+    _settings(estimator).progress = "auto"
 
 
 @main.command()
@@ -205,8 +214,11 @@ def predict(model: str, data: tuple[str, ...], output: str, **options: Any) -> N
     """
     with running(options["scheduler"], options["quiet"]):
         scan = glr_dask.scan_parquet(data, list(options["filters"]))
-        estimator = _load(model, unseen=options["unseen"])
-        estimator.predict_parquet(scan, output, options["keep"] or (), options["overwrite"])
+        estimator = glr_dask.load(model)
+        if options["unseen"] is not None:
+            _settings(estimator).unseen = options["unseen"]
+        with _silenced(estimator, options["quiet"]):
+            estimator.predict_parquet(scan, output, options["keep"] or (), options["overwrite"])
 
 
 @main.command()
@@ -231,7 +243,9 @@ def evaluate(model: str, data: tuple[str, ...], as_json: bool, **options: Any) -
     """
     with running(options["scheduler"], options["quiet"]):
         scan = glr_dask.scan_parquet(data, list(options["filters"]))
-        found = _load(model).evaluate(scan, options["target"])
+        estimator = glr_dask.load(model)
+        with _silenced(estimator, options["quiet"]):
+            found = estimator.evaluate(scan, options["target"])
     for test in options["requirements"]:
         if test.metric not in found:
             raise click.UsageError(f"This model has no {test.metric}, only {', '.join(found)}.")

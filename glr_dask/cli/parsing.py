@@ -13,14 +13,19 @@ _FILTER = re.compile(
     r"\s*(?P<value>[^<>=!\s].*?)\s*",
     re.DOTALL,
 )
+_ITEM = re.compile(r"""\s*+(?:'[^']*'|"[^"]*"|`[^`]*`)\s*(?=,|$)|[^,]+""")
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _COMPARISONS |= {"==": operator.eq, "=": operator.eq, "!=": operator.ne}
+_REQUIREMENT = re.compile(
+    r"(\w+)\s*(<=|>=|==|!=|<|>|=)\s*([-+]?(?:inf|(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?))"
+)
 _MAX_LENGTH = 2_000
 METRICS = ("n_rows", "deviance", "rmse", "mae", "r2", "accuracy", "log_loss", "auc")
 
 
 def parse_list(text: str) -> list[str]:
-    return [item.strip() for item in text.split(",") if item.strip()]
+    """Items between commas. An item in quotes may hold commas itself."""
+    return [_unquoted(item.strip()) for item in _ITEM.findall(text) if item.strip()]
 
 
 def parse_numbers(text: str) -> list[float]:
@@ -41,11 +46,9 @@ def parse_filter(text: str) -> tuple[str, str, Any]:
         )
     comparison, value = " ".join(match["operator"].split()), match["value"]
     if comparison.endswith("in"):
-        return (
-            _unquoted(match["column"]),
-            comparison,
-            list(map(_unquoted, parse_list(value.strip("()[]")))),
-        )
+        bracketed = value[0] + value[-1] in ("()", "[]")
+        items = parse_list(value[1:-1] if bracketed else value)
+        return _unquoted(match["column"]), comparison, items
     return _unquoted(match["column"]), comparison, _unquoted(value)
 
 
@@ -65,8 +68,8 @@ class Requirement:
 
 
 def parse_requirement(text: str) -> Requirement:
-    match = re.fullmatch(r"(\w+)(<=|>=|==|!=|<|>|=)(.+)", "".join(text.split()))
-    if match is None or match[1] not in METRICS or math.isnan(float(match[3])):
+    match = _REQUIREMENT.fullmatch(text.strip())
+    if match is None or match[1] not in METRICS:
         raise ValueError(
             f"{text[:80]!r} is not a test such as 'r2>=0.8' of one of {', '.join(METRICS)}."
         )

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from math import comb
 
 import numpy as np
 
@@ -21,13 +23,24 @@ _SLICE_CELLS = 1 << 19  # Groups are worked on in slices, to keep the temporarie
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """`Moments` with a leading axis of groups. Each group has its own centre."""
+    """`Moments` with a leading axis of groups. Each group has its own centre.
+
+    `triangles` holds the upper half of each group's square matrix, row by row, since the several
+    stacks that each thread holds are nearly all of a fit's memory.
+    """
 
     shape: Shape
     keys: np.ndarray
     centres: np.ndarray
-    squares: np.ndarray
+    triangles: np.ndarray
     n_rows: np.ndarray
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.triangles[:, 0]
+
+    def squares(self, groups: slice | int) -> np.ndarray:
+        return self.triangles[groups].take(_places(self.shape.n_dense), axis=-1)
 
     @staticmethod
     @np.errstate(over="ignore", invalid="ignore")
@@ -48,7 +61,7 @@ class Stack:
         values = np.concatenate([strip.take(rows, axis=1) for strip in block.numbers], dtype=float)
         by_group = sum_by_code(owner, len(keys), None)
         centres = by_group @ np.vecdot(values, weight).T / (by_group @ weight.sum(axis=1))[:, None]
-        squares = np.zeros((len(keys), shape.n_dense, shape.n_dense))
+        triangles = np.zeros((len(keys), comb(shape.n_dense + 1, 2)))
         layout = Layout(shape, (), centres[0])
         for part in _slices(len(owner), shape.n_dense * max(shape.n_dense, height)):
             centred = values[:, part] - centres[owner[part]].T[:, :, None]
@@ -59,9 +72,9 @@ class Stack:
             first, last = owner[part][[0, -1]]
             gather = sum_by_code(owner[part] - first, last - first + 1, None)
             sums = gather @ (tiled @ tiled.mT).reshape(len(tiled), -1)
-            squares[first : last + 1] += sums.reshape(-1, shape.n_dense, shape.n_dense)
-        require_finite(np.diagonal(squares, 0, 1, 2).max(axis=0), shape)
-        return Stack(shape, keys, centres, squares, counts)
+            triangles[first : last + 1] += _upper(sums.reshape(-1, shape.n_dense, shape.n_dense))
+        require_finite(triangles.max(axis=0)[np.diagonal(_places(shape.n_dense))], shape)
+        return Stack(shape, keys, centres, triangles, counts)
 
     def __add__(self, other: Stack) -> Stack:
         keys, size = union(self.keys, other.keys), self.shape.n_dense
@@ -70,20 +83,21 @@ class Stack:
         weights, n_rows = np.zeros(len(keys)), np.zeros(len(keys), int)
         centres = np.zeros((len(keys), self.centres.shape[1]))
         for side, places in sides:
-            weights[places] += side.squares[:, 0, 0]
+            weights[places] += side.weights
             n_rows[places] += side.n_rows
-            share = side.squares[:, 0, 0] / weights[places]
+            share = side.weights / weights[places]
             centres[places] += (side.centres - centres[places]) * share[:, None]
-        squares = np.zeros((len(keys), size, size))
+        triangles = np.zeros((len(keys), self.triangles.shape[1]))
         for side, places in sides:
             for part in _slices(len(places), size**2):
                 shift = side.centres[part] - centres[places[part]]
-                squares[places[part]] += Gram(side.squares[part]).shifted(self.shape, shift).square
-        return Stack(self.shape, keys, centres, squares, n_rows)
+                moved = Gram(side.squares(part)).shifted(self.shape, shift)
+                triangles[places[part]] += _upper(moved.square)
+        return Stack(self.shape, keys, centres, triangles, n_rows)
 
     def __getitem__(self, group: int) -> Moments:
         layout = Layout(self.shape, (), self.centres[group])
-        return Moments(layout, Gram(self.squares[group]), int(self.n_rows[group]))
+        return Moments(layout, Gram(self.squares(group)), int(self.n_rows[group]))
 
     def solve(self, shape: Shape) -> Iterator[tuple[np.ndarray, ...]]:
         """Least squares of the last variable on all columns of `shape`, for the easy groups.
@@ -95,7 +109,7 @@ class Stack:
         layout, target = whole.narrowed(shape), len(self.shape.variables)
         columns, size = layout.columns_in(whole), shape.n_dense
         for part in _slices(len(self.keys), size**2):
-            squares, centres, n_rows = self.squares[part], self.centres[part], self.n_rows[part]
+            squares, centres, n_rows = self.squares(part), self.centres[part], self.n_rows[part]
             gram, right = squares[:, columns[:, None], columns], squares[:, target, columns]
             diagonal = np.diagonal(gram, 0, 1, 2)
             norms = np.sqrt(diagonal.clip(1e-300))
@@ -118,6 +132,20 @@ class Stack:
             easy &= relative_errors(root, raw_root, norms, scatter, raw, deviation) == 0
             found = weights, raw, np.linalg.norm(raw_root, axis=2), residual
             yield part.start + np.flatnonzero(easy), *(array[easy] for array in found)
+
+
+def _upper(squares: np.ndarray) -> np.ndarray:
+    size = squares.shape[1]
+    return squares.reshape(len(squares), -1).take(np.flatnonzero(np.tri(size).T), axis=1)
+
+
+@lru_cache(maxsize=4)
+def _places(size: int) -> np.ndarray:
+    """Where each cell of a symmetric matrix stands in its triangle."""
+    rows, columns = np.triu_indices(size)
+    places = np.empty((size, size), np.intp)
+    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+    return places
 
 
 def _slices(count: int, cells_each: int) -> Iterator[slice]:

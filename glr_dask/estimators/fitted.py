@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from inspect import signature
 from typing import Any, Self
 
 import numpy as np
@@ -199,7 +200,10 @@ class Fitted(BaseEstimator):
         return summarise(self._model, type(self).__name__)
 
     def _description(self) -> dict[str, Any]:
-        return {"estimator": type(self).__name__, "parameters": self.get_params(deep=False)}
+        """Loading builds only our own classes, so a user's subclass is saved as its base."""
+        ours = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("glr_dask."))
+        parameters = {name: getattr(self, name) for name in signature(ours).parameters}
+        return {"estimator": ours.__name__, "parameters": parameters}
 
     def save(
         self, path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None

@@ -15,6 +15,7 @@ from glr_dask.estimators.arguments import open_data
 from glr_dask.estimators.base import Estimator, StorePath, concluded
 from glr_dask.estimators.fitted import Fitted
 from glr_dask.fitting.fit import fit_model
+from glr_dask.fitting.statistics import Statistics
 from glr_dask.reporting.table import group_table
 
 
@@ -51,8 +52,15 @@ class PerGroup(Fitted):
         options = estimator._options() if isinstance(estimator, Estimator) else None
         if options is None or options.search or options.norm_limits:
             raise ValueError("PerGroup needs a glr_dask estimator with a fixed penalty, or none.")
-        if not as_names(self.by):
-            raise ValueError("by must name at least one column.")
+        if options.class_weight == "balanced":
+            raise ValueError(
+                'PerGroup cannot balance the classes of each group: class_weight="balanced" would '
+                "use the totals of all groups. Give a factor for each label, or a weight column."
+            )
+        if isinstance(X, Statistics):
+            raise ValueError("PerGroup needs the rows, since statistics are not kept by group.")
+        if not isinstance(self.by, str | list | tuple) or not self.by:
+            raise ValueError("by must name at least one column, in a string or a list.")
         source, roles = open_data(X, y, sample_weight, offset, cluster, estimator._classifies)
         roles = replace(roles, keys=tuple(as_names(self.by)))
         with estimator._dataset(source, roles, options, store) as dataset:

@@ -59,32 +59,26 @@ class _Table:
         if self.options.penalised:
             held &= self.terms.penalty.l1 == 0
         if n_rows < held.sum():
-            self.skipped[key] = f"too few rows: {n_rows} for {held.sum()} terms"
+            self.skipped[key] = f"Too few rows: {n_rows} for {held.sum()} terms."
         return key not in self.skipped
 
     def enter(self, fits: Mapping[Any, Fit]) -> None:
         meats = gather_meats(self.dataset, fits, self.options)
         for key, fit in fits.items():
-            model, row = (
-                make_model(fit, self.dataset.design, self.options, meats.get(key)),
-                self.places[key],
-            )
-            self.coefficients[row], self.std_errors[row] = (
-                model.coefficients[0],
-                model.std_errors()[0],
-            )
+            model = make_model(fit, self.dataset.design, self.options, meats.get(key))
+            row = self.places[key]
+            self.coefficients[row] = model.coefficients[0]
+            self.std_errors[row] = model.std_errors()[0]
             self.weights[row], self.centres[row] = model.weights[0], model.layout.centre
             self.aliased.update(model.report.aliased)
             self.separated.update(model.report.separated)
-            self.n_iter, self.converged = (
-                max(self.n_iter, fit.n_iter),
-                self.converged and fit.converged,
-            )
+            self.n_iter = max(self.n_iter, fit.n_iter)
+            self.converged &= fit.converged
 
     def model(self, solver: str, classes: np.ndarray | None = None) -> Model:
         if len(self.skipped) == len(self.keys):
             key, reason = next(iter(self.skipped.items()))
-            raise DataError(f"No group can be fitted. For one, group {key!r}: {reason}.")
+            raise DataError(f"No group can be fitted. For one, group {key!r}: {reason}")
         names = self.terms.names
         report = Report(
             solver=solver,
@@ -149,7 +143,7 @@ def _solve_easy_groups(table: _Table, stack: Stack) -> np.ndarray:
         and len(set(columns)) == len(columns) == design.shape.n_dense
     ):
         table.n_rows[:] = stack.n_rows
-        spare = (stack.squares[:, 0, 0] if options.frequency else stack.n_rows) - len(columns)
+        spare = (stack.weights if options.frequency else stack.n_rows) - len(columns)
         for groups, weights, raw, unit_errors, squares in stack.solve(design.shape):
             deviation = np.sqrt(squares / np.where(spare[groups] > 0, spare[groups], np.nan))
             table.coefficients[groups] = raw[:, columns]
@@ -187,19 +181,47 @@ def fit_groups_iteratively(dataset: Dataset, options: Options) -> Model:
                 setups[key] = Setup.of(own, design, options, terms=table.terms)
         except DataError as error:
             table.skipped[key] = str(error)
-    solver = together([_for_group(key, solve(setup, setup.start)) for key, setup in setups.items()])
+    dataset.notes.append("Each step of this solver needs every row.")
+    starts = _last_coefficients(dataset)
+    solver = together([_for_group(table, k, setup, starts.get(k)) for k, setup in setups.items()])
     likelihoods = {key: setup.likelihood for key, setup in setups.items()}
-    table.enter(dict(zip(setups, run(solver, partial(_answer, dataset, likelihoods)), strict=True)))
+    results = zip(setups, run(solver, partial(_answer, dataset, likelihoods)), strict=True)
+    fits = {key: fit for key, fit in results if fit is not None}
+    table.enter(fits)
+    finite = [key for key, fit in fits.items() if not fit.separated]
+    rows = table.coefficients[[table.places[key] for key in finite]]
+    dataset.keep_coefficients({"terms": table.terms.names, "keys": finite, "coefficients": rows})
     return table.model(options.solver, whole.classes)
 
 
-def _for_group(key: Any, solver: Solver[Fit]) -> Solver[Fit]:
+def _last_coefficients(dataset: Dataset) -> dict[Any, dict[str, Any]]:
+    last = dataset.last_coefficients() or {"keys": [], "coefficients": []}
+    return {
+        key: {"terms": last["terms"], "coefficients": row[None]}
+        for key, row in zip(last["keys"], last["coefficients"], strict=True)
+    }
+
+
+def _for_group(
+    table: _Table, key: Any, setup: Setup, previous: dict[str, Any] | None
+) -> Solver[Fit | None]:
+    """A group's own solver, with its probes marked. If it fails, the other groups go on."""
+    start = setup.warm(previous)
+    solver = solve(setup, setup.start if start is None else start)
     try:
         probes = next(solver)
         while True:
             probes = solver.send((yield [replace(probe, key=key) for probe in probes]))
     except StopIteration as end:
-        return end.value
+        fit: Fit = end.value
+        if fit.converged or not fit.separated:
+            return fit
+        # Complete separation is common in small groups. One must not fail the whole model.
+        table.separated.update(fit.separated)
+        table.skipped[key] = "Its classes are separated completely. Add a penalty."
+    except DataError as error:
+        table.skipped[key] = str(error)
+    return None
 
 
 def _answer(

@@ -58,7 +58,7 @@ class StoredDataset(Dataset):
 
         def compute(some: list[Piece]) -> dict[Piece, Any]:
             """Store each file's summary as it arrives, so that a killed job loses little."""
-            latest = {}
+            latest: dict[Piece, Any] = {}
 
             def keep(i: int, result: Any) -> None:
                 self.store.write(entries[some[i]], file=some[i].file.url, summary=result)
@@ -74,16 +74,16 @@ class StoredDataset(Dataset):
                 reduce_each(plans, job, name, progress, keep)
             return latest
 
-        def load(piece: Piece) -> Any:
-            entry = self.store.read(entries[piece])
+        def load(piece: Piece, entry: dict[str, Any] | None) -> Any:
             return compute([piece])[piece] if entry is None else entry["summary"]
 
         compute([piece for piece in pieces if entries[piece] not in self.store.names])
-        tally, summary = total(map(load, pieces)) or [Tally(), None]
+        stored = self.store.read_each(list(entries.values()))
+        tally, summary = total(map(load, pieces, stored)) or [Tally(), None]
         self.n_passes += len(self.files_read) == len(pieces)
         self.note_rows(tally)
         require_rows(tally)
-        self.store.tidy(self.source.listed, self.source.folders())
+        self.store.tidy(self.source.listed, self.source.folders(), entries.values())
         return summary if finish is None else finish(summary)
 
     def reduce(self, name: str, summarise: Summarise, finish: Any = None) -> Any:

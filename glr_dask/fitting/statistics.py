@@ -174,8 +174,9 @@ class Statistics:
         design = self.design
         types = {name: _TYPES.get(kind, pa.float64()) for name, kind in design.kinds.items()}
         types |= dict.fromkeys(design.shape.sparse, pa.float64())
-        if design.formula is None:
-            types |= dict.fromkeys(design.shape.categoricals, pa.dictionary(pa.int8(), pa.string()))
+        numbers = {column for name in design.shape.variables for column in design.inputs(name)}
+        categories = [name for name in design.shape.categoricals if name not in numbers]
+        types |= dict.fromkeys(categories, pa.dictionary(pa.int8(), pa.string()))
         return MemorySource(pa.schema(types).empty_table(), {})
 
 

@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from glr_dask.core.block import Block
 from glr_dask.core.layout import Layout
-from glr_dask.core.levels import Coded
+from glr_dask.core.levels import Coded, label
 from glr_dask.core.matrix import Matrix
 from glr_dask.design.design import Design
 from glr_dask.design.encoding import Encoder
@@ -78,7 +78,8 @@ class Predictor:
             matrix = Matrix.of(block, self.layout)
             eta = matrix.times(self.weights)
         else:
-            group = self._codes(", ".join(design.roles.keys), block.key, model.groups.keys, origin)
+            keys = _comparable(block.key, model.groups.keys)
+            group = self._codes(", ".join(design.roles.keys), *keys, origin)
             matrix = Matrix.of(block, self.layout, model.groups.centres[group].T)
             eta, void = matrix.times_by_row(self.weights, group)[None], void | (group < 0)
         if block.offset is not None:
@@ -154,6 +155,19 @@ class Predictor:
             vectors @ (vectors @ covariance.of_output(0)).T
         )
         return matrix.quadratic_forms(working).clip(0)
+
+
+def _comparable(key: Coded, known: np.ndarray) -> tuple[Coded, np.ndarray]:
+    """Within a key of several columns, too, the number 7 matches the text "7"."""
+    if not len(key.levels) or not isinstance(known[0], tuple):
+        return key, known
+    if list(map(type, key.levels[0])) == list(map(type, known[0])):
+        return key, known
+    ours, theirs = (
+        np.fromiter((tuple(map(label, values)) for values in side), object)
+        for side in (key.levels, known)
+    )
+    return Coded(ours, key.codes), theirs
 
 
 def likeliest(eta: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import shutil
+import time
 from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
@@ -13,6 +14,13 @@ from glr_dask.sources.filesystem import FileSystem
 
 TEMPORARY = r"\.glr-[0-9a-f]{32}\.tmp"
 """The names of unfinished files, as a regular expression."""
+
+_ABANDONED_SECONDS = 24 * 3600
+
+
+def is_abandoned(path: str) -> bool:
+    """Whether unfinished local work is so old that its job must have been killed."""
+    return time.time() - os.path.getmtime(path) > _ABANDONED_SECONDS
 
 
 def write_atomically(files: FileSystem, path: str, content: bytes, durable: bool = True) -> None:

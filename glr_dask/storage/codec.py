@@ -117,4 +117,4 @@ def decode(value: Any, unpack: Callable[[str], Any] = base64.b64decode) -> Any:
     return inner(value)
 
 
-DAMAGE = (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
+DAMAGE = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)

@@ -45,7 +45,8 @@ def _opening(kind: str, path: Path, options: Options) -> Iterator[tuple[bytes, s
         raise
     except (*DAMAGE, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise DataError(
-            f"{url} is damaged, or is not a glr_dask {kind} file ({error}). Restore it, or write it again."
+            f"{url} is damaged, or is not a glr_dask {kind} file ({error}). Restore it, or write "
+            "it again."
         ) from None
 
 
@@ -96,6 +97,8 @@ def write_statistics(path: Path, content: Mapping[str, Any], options: Options = 
 def reading_statistics(path: Path, options: Options = None) -> Iterator[dict[str, Any]]:
     with _opening("statistics", path, options) as (content, url):
         archive = np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False)
+        if archive.zip.testzip() is not None:  # Before NumPy acts on an array's own header.
+            raise ValueError("a checksum does not match")
         document = json.loads(archive["header"].item())
         _require_known("statistics", document, url)
         yield decode(document["content"], lambda name: archive[name].tobytes())

@@ -10,22 +10,25 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from glob import has_magic
 from typing import Any
 from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from fsspec.utils import glob_translate
 
 from glr_dask.errors import DataError, OverlapError, listing
 from glr_dask.sources.execution import check_cluster, reduce
 from glr_dask.sources.filesystem import FileSystem
 from glr_dask.sources.progress import Progress
 from glr_dask.sources.source import Chunk, Part, Request, Source
-from glr_dask.storage.atomic import write_atomically
+from glr_dask.storage.atomic import is_abandoned, write_atomically
 
 MARKER = "_SUCCESS"
 _FORMAT = "glr_dask predictions"
-_OURS = re.compile(r"(_glr-staging-[0-9a-f]{16}/)?part-\d{6}-\d{3}-glr[0-9a-f]{16}\.parquet")
+_STAGING = r"_glr-staging-[0-9a-f]{16}"
+_OURS = re.compile(rf"({_STAGING}/)?part-\d+-\d+-glr[0-9a-f]{{16}}\.parquet")
 _FILE_BYTES = 64 << 20  # A task holds this much before it starts another file.
 
 Compute = Callable[[Chunk], list[pa.Array]]
@@ -56,6 +59,7 @@ def write_predictions(
     try:
         if files.is_local:
             os.makedirs(staging)
+            _remove_abandoned(files, parent)
         with Progress("predicting", progress) as shown:
             written = reduce(replace(plan, parts=parts), writer, "predict", shown)
         names = sorted(name for name, _ in written)
@@ -79,7 +83,7 @@ def _numbered(number: int, read: Callable[..., Iterable[Chunk]], *inputs: Any) -
 
 @dataclass(frozen=True, eq=False)
 class _Writer:
-    """Turns a part's number and chunks into files. A task that runs again rewrites the same ones."""
+    """Turns a part's number and chunks into files. A repeated task rewrites the same ones."""
 
     compute: Compute
     schema: pa.Schema
@@ -135,11 +139,28 @@ def _refuse_overlap(files: FileSystem, destination: str, inputs: Sequence[str]) 
     ours = files.url(destination).rstrip("/") + "/"
     for location in inputs:
         theirs = (location if "://" in location else os.path.realpath(location)).rstrip("/") + "/"
-        if ours.startswith(theirs) or theirs.startswith(ours):
+        if ours.startswith(theirs) or theirs.startswith(ours) or _would_match(theirs, ours):
             raise OverlapError(
                 f"The destination {files.url(destination)} overlaps the input {location}. "
                 "Choose a folder outside it."
             )
+
+
+def _would_match(pattern: str, folder: str) -> bool:
+    """Whether a glob would take the predictions in a folder as input at the next run."""
+    if not has_magic(pattern):
+        return False
+    matched = re.compile(glob_translate(pattern.rstrip("/")))
+    steps = f"{folder}part-000000-000-glr.parquet".split("/")
+    return any(matched.match("/".join(steps[: n + 1])) for n in range(len(steps)))
+
+
+def _remove_abandoned(files: FileSystem, folder: str) -> None:
+    """A killed run cannot remove its own unfinished output."""
+    for entry in os.scandir(folder):
+        with suppress(OSError):
+            if re.fullmatch(_STAGING, entry.name) and is_abandoned(entry.path):
+                files.call("rm", entry.path, recursive=True)
 
 
 def _replaceable(files: FileSystem, destination: str, overwrite: bool) -> list[str]:
@@ -158,7 +179,8 @@ def _replaceable(files: FileSystem, destination: str, overwrite: bool) -> list[s
             f"{url} holds {listing(foreign, 3)}, which glr_dask did not write and will not "
             "replace. Choose another destination."
         )
-    if MARKER in names and not overwrite:
+    # Only on an object store can parts with no marker be the remains of a killed run.
+    if (MARKER in names or (files.is_local and names)) and not overwrite:
         raise FileExistsError(f"{url} holds earlier predictions. Pass overwrite to replace them.")
     return [name for name in names if _OURS.fullmatch(name)]
 

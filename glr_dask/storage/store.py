@@ -11,21 +11,24 @@ import json
 import os
 import posixpath
 import re
-import time
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 from glr_dask.sources.filesystem import FileSystem
 from glr_dask.sources.listing import File
-from glr_dask.storage.atomic import TEMPORARY, write_atomically
+from glr_dask.storage.atomic import TEMPORARY, is_abandoned, write_atomically
 from glr_dask.storage.codec import DAMAGE, decode, encode
 
 VERSION = 1
 
+MAX_SUMMARIES = 32
+"""The most that are kept of one file. A moving filter on its rows would add one at every run."""
+
 _ENTRY = re.compile(r"([0-9a-f]{20})-([0-9a-f]{20})-[0-9a-f]{20}\.glr")
-_ABANDONED_SECONDS = 24 * 3600
+_REQUESTS = 8  # The entries that are fetched from an object store, and so held, at once.
 
 
 def digest(value: Any) -> str:
@@ -56,39 +59,66 @@ class Store:
 
     def read(self, name: str) -> dict[str, Any] | None:
         with suppress(FileNotFoundError, zlib.error, *DAMAGE):
-            packed = self.files.call("cat_file", posixpath.join(self.folder, name))
+            packed = self.files.call("cat_file", self._path(name))
             document = json.loads(zlib.decompress(packed))
             if document["name"] == name:
                 return decode(document)
         return None
 
+    def read_each(self, names: Sequence[str]) -> Iterator[dict[str, Any] | None]:
+        if self.files.is_local:
+            yield from map(self.read, names)
+            return
+        with ThreadPoolExecutor(_REQUESTS) as pool:
+            for start in range(0, len(names), _REQUESTS):
+                yield from pool.map(self.read, names[start : start + _REQUESTS])
+
     def write(self, name: str, **content: Any) -> None:
         document = json.dumps(encode({"name": name, **content}, readable=0)).encode()
         # Packed floats do not compress, but the zeros in the tables of levels do.
         packed = zlib.compress(document, level=1 if len(document) > 1 << 16 else 0)
-        write_atomically(self.files, posixpath.join(self.folder, name), packed, durable=False)
+        write_atomically(self.files, self._path(name), packed, durable=False)
 
-    def tidy(self, listed: Sequence[File], folders: Sequence[str]) -> None:
-        """Remove the entries of files that were rewritten, or are gone from the dataset's folders."""
+    def tidy(self, listed: Sequence[File], folders: Sequence[str], used: Collection[str]) -> None:
+        """Remove the entries of files that were rewritten, or are gone from the `folders`.
+
+        Of a file with too many entries, the oldest go, except for those just `used`.
+        """
         present = {digest(file.url): file for file in listed}
-        for name in self.names:
-            path, entry = posixpath.join(self.folder, name), _ENTRY.fullmatch(name)
+        spare: dict[str, list[str]] = {}
+        for name in self.names.difference(used):
+            entry = _ENTRY.fullmatch(name)
             with suppress(FileNotFoundError):
                 if entry is None:
-                    stale = self._is_abandoned(name, path)
+                    stale = self._is_abandoned(name)
                 elif entry[1] in present:
                     stale = not name.startswith(self._version(present[entry[1]]))
+                    if not stale:
+                        spare.setdefault(entry[1], []).append(name)
                 else:
                     stale = self._is_orphan(name, tuple(folders), listed[0].files)
                 if stale:
-                    self.files.call("rm_file", path)
+                    self._remove(name)
+        for names in spare.values():
+            if len(names) >= MAX_SUMMARIES:
+                with suppress(FileNotFoundError):  # Another job is at the same task.
+                    for name in sorted(names, key=self._written)[: 1 - MAX_SUMMARIES]:
+                        self._remove(name)
+
+    def _path(self, name: str) -> str:
+        return posixpath.join(self.folder, name)
+
+    def _written(self, name: str) -> Any:
+        return self.files.call("modified", self._path(name))
+
+    def _remove(self, name: str) -> None:
+        self.files.call("rm_file", self._path(name))
+        self.names.discard(name)
 
     def _is_orphan(self, name: str, folders: tuple[str, ...], files: FileSystem) -> bool:
         url = (self.read(name) or {}).get("file", "")
         return url.startswith(folders) and not files.call("exists", url)
 
-    def _is_abandoned(self, name: str, path: str) -> bool:
-        """Whether this is an unfinished entry of a job that was killed long ago."""
-        if not (self.files.is_local and re.fullmatch(TEMPORARY, name)):
-            return False
-        return time.time() - os.path.getmtime(path) > _ABANDONED_SECONDS
+    def _is_abandoned(self, name: str) -> bool:
+        unfinished = self.files.is_local and re.fullmatch(TEMPORARY, name) is not None
+        return unfinished and is_abandoned(self._path(name))
