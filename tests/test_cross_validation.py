@@ -3,6 +3,7 @@
 import dask.array as da
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
 from sklearn.metrics import log_loss, mean_tweedie_deviance
@@ -147,6 +148,23 @@ def test_logistic_scores_equal_scikit_learns_over_several_batches():
     assert model.report_.n_passes < 60
 
 
+@pytest.mark.parametrize("shape", ["long", "wide"])
+def test_scores_of_long_and_of_wide_sparse_data_equal_scikit_learns(shape):
+    """The long data starts from a sample, and the wide data has no Gram matrix."""
+    rng = np.random.default_rng(6)
+    if shape == "long":
+        X, solver = rng.normal(size=(60_000, 4)), "newton"
+    else:
+        X, solver = sp.random_array((600, 700), density=0.02, format="csr", rng=rng), "gradient"
+    y, folds = rng.poisson(np.exp(X @ rng.normal(0, 0.4, X.shape[1]))), np.arange(X.shape[0]) % 3
+    model = glr.GLMCV(family="poisson", l1_ratio=0, alphas=[0.3, 0.01], solver=solver)
+    model.fit(X, y, folds=folds)
+    for alpha, scores in zip(model.alphas_, model.cv_deviance_, strict=True):
+        fit = linear_model.PoissonRegressor(alpha=alpha, solver="newton-cholesky", tol=1e-11)
+        mean = fit.fit(X[folds != 1], y[folds != 1]).predict(X[folds == 1])
+        assert_allclose(scores[1], mean_deviance("poisson", y[folds == 1], mean, None), 1e-6)
+
+
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_the_grid_starts_where_the_last_coefficient_vanishes(frame, family):
     options = {"family": family, "features": FEATURES, "l1_ratio": 0.5}
@@ -176,6 +194,10 @@ def test_an_alpha_of_zero_may_win(frame, family):
     assert model.coef_path_.shape == (2, len(model.terms_))
     expected = glr.GLM(**options).fit(frame, TARGETS[family])
     assert_allclose(model.predict(frame), expected.predict(frame), 1e-5, 1e-6)
+    test = frame[frame["fold"] == 0]
+    mean = expected.fit(frame.drop(test.index), TARGETS[family]).predict(test)
+    scores = model.fit(frame, TARGETS[family], folds="fold").cv_deviance_
+    assert_allclose(scores[1, 0], mean_deviance(family, test[TARGETS[family]], mean, None), 1e-6)
 
 
 def test_random_folds_follow_the_seed_and_stay_the_same_in_every_pass(files):

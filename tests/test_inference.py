@@ -236,6 +236,8 @@ def test_errors_that_cannot_be_computed_are_refused_or_nan(frame):
         ours("gaussian").fit(frame.assign(firm=1), "y", cluster="firm")
     with pytest.raises(ValueError, match="no penalty"):
         ours("gaussian", alpha=0.1, cov_type="HC1").fit(frame, "y")
+    with pytest.raises(ValueError, match="three or more classes"):
+        glr.LogisticRegression(features=FEATURES, dispersion="pearson").fit(frame, "kind")
     for options in ({"alpha": 0.1}, {"solver": "gradient"}):
         model = ours("poisson", **options).fit(frame, "count")
         assert model.coef_table().drop(columns="coef").isna().all(axis=None)

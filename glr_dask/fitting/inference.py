@@ -114,6 +114,10 @@ def make_model(fit: Fit, design: Design, options: Options, meat: Meat | None = N
     estimated = options.dispersion == "pearson" or (
         options.dispersion is None and family.estimates_dispersion
     )
+    if estimated and isinstance(family, Multinomial):
+        raise ValueError(
+            'dispersion="pearson" is not for three or more classes. Use cov_type="HC1" instead.'
+        )
     if estimated:
         dispersion = fit.pearson / (df_residual if df_residual > 0 else np.nan)
     else:

@@ -18,6 +18,7 @@ from glr_dask.core.gradient import descend
 from glr_dask.core.moments import MAX_CELLS
 from glr_dask.core.newton import Newton
 from glr_dask.core.problem import Problem, Solution
+from glr_dask.core.rank import Inverse
 from glr_dask.core.survey import Survey
 from glr_dask.design.design import Design
 from glr_dask.fitting.dataset import Dataset
@@ -98,15 +99,20 @@ def _prepare(
         if Pilot.is_useful(setup, whole):
             pilot, starts = Pilot(setup, whole, design), [setup.start]
             for alpha in alphas:
-                starts.append(pilot.fit(_at(setup.problem, alpha), starts[-1]))
-            assert isinstance(setup.stepper, Newton)
-            setup = replace(setup, stepper=replace(setup.stepper, rough=pilot.rough))
+                problem = _at(setup.problem, alpha)
+                starts.append(pilot.fit(problem, problem.feasible(starts[-1])))
+            setup = pilot.tuned_setup()
         paths.append(_Path(setup, training, alphas, starts and starts[1:]))
     return paths, np.array([each.moments.weight for each in surveys.values()])
 
 
 def _at(problem: Problem, alpha: float) -> Problem:
-    return replace(problem, penalty=problem.penalty.scaled(alpha, alpha))
+    penalty = problem.penalty.scaled(alpha, alpha)
+    if alpha == 0 and problem.gram is not None and not penalty.bounded.any():
+        # Nothing tells dependent terms apart now, such as all the levels and the intercept.
+        room = np.where(Inverse.of(problem.gram, problem.noise).independent, np.inf, 0.0)
+        penalty = replace(penalty, low=-room, high=room)
+    return replace(problem, penalty=penalty)
 
 
 def _answer_by_fold(dataset: Dataset, likelihood: Likelihood, probes: list[Probe]) -> list[Any]:
@@ -189,7 +195,7 @@ def _one_alpha(
     def fold_fit(fold: Any) -> Solver[tuple[float, bool]]:
         own, sums = _at(path.training[fold], alpha), dict(latest)
         point = own.point(problem.coefficients(solution.probed))
-        if np.array_equal(own.kept, problem.kept):
+        if np.array_equal(own.kept, problem.kept) and np.array_equal(own.pinned, problem.pinned):
             solver = setup.stepper.solve(own, point, _without(fold, latest))
         else:
             solver = descend(setup.stepper, own, point)
@@ -203,9 +209,10 @@ def _one_alpha(
 
 def _guarded(setup: Setup, problem: Problem, start: np.ndarray) -> Solver[Solution]:
     """Descend from a start, or from the null model should that go wrong."""
+    start, is_null = problem.feasible(start), start is setup.start
     (sums,) = yield [problem.probe(start, setup.stepper.first_detail())]
     if np.isfinite(problem.objective(start, sums)):
         solution = yield from setup.stepper.solve(problem, start, sums)
-        if solution.converged or start is setup.start:
+        if solution.converged or is_null:
             return solution
-    return (yield from descend(setup.stepper, problem, setup.start))
+    return (yield from descend(setup.stepper, problem, problem.feasible(setup.start)))
