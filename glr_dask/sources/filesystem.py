@@ -7,9 +7,11 @@ import os
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
+import cloudpickle
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
@@ -38,6 +40,22 @@ class FileSystem:
             raise StorageError(self.scrub(f"Cannot open {url}: {error}")) from None
         self.is_local = isinstance(self.fs, LocalFileSystem)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Unpack the store's client only in a task, where a missing package is a plain error."""
+        state = dict(vars(self))
+        if not self.is_local and "fs" in state:
+            state["_packed"] = cloudpickle.dumps(state.pop("fs"))
+        return state
+
+    @cached_property
+    def fs(self) -> Any:
+        try:
+            return cloudpickle.loads(vars(self)["_packed"])
+        except ImportError as error:
+            raise StorageError(
+                f"A worker cannot open the file system ({error}). Install its package there."
+            ) from None
+
     def __repr__(self) -> str:
         return f"FileSystem({self.url('')!r})"
 
@@ -53,12 +71,13 @@ class FileSystem:
 
     def call(self, method: str, path: str, *arguments: Any, **options: Any) -> Any:
         """Call an fsspec method, afresh rather than from a cached listing."""
+        request = getattr(self.fs, method)
         if self.is_local:
-            return getattr(self.fs, method)(path, *arguments, **options)
+            return request(path, *arguments, **options)
         for pause in (*_PAUSES, None):
             try:
                 self.fs.invalidate_cache()
-                return getattr(self.fs, method)(path, *arguments, **options)
+                return request(path, *arguments, **options)
             except Exception as error:  # Each store's client has error classes of its own.
                 permanent = next((kind for kind in _PERMANENT if isinstance(error, kind)), None)
                 failure = (permanent or StorageError)(
