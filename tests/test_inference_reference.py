@@ -71,12 +71,12 @@ def test_figures_equal_rs(shared_data, tmp_path, name):
 @pytest.mark.parametrize("name", NIST_CASES)
 def test_errors_have_seven_of_nists_certified_digits(shared_data, tmp_path, name):
     case = json.loads((shared_data / "nist" / "certified.json").read_text())[name]
-    frame = pd.read_csv(shared_data / "nist" / f"{name}.csv", float_precision="round_trip")
+    frame = pd.read_csv(shared_data / "nist" / f"{name}.csv")
     model = glr.LinearRegression(degree=case["degree"] or 1, fit_intercept=case["intercept"])
     model.fit(write_files(frame, tmp_path), "y")
     expected = np.array(case["std_error"], float)
     # Where the certified errors are zero, only an absolute comparison has a meaning.
-    slack = 0 if expected.any() else 1e-7
+    slack = 0 if expected.any() else 1e-12
     assert_allclose(model.coef_table()["std_error"], expected, rtol=1e-7, atol=slack)
     assert_allclose(model.dispersion_**0.5, float(case["residual_sd"]), rtol=1e-7, atol=slack)
     assert_allclose(1 - model.deviance_ / model.null_deviance_, float(case["r_squared"]), 1e-7)
