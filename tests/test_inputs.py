@@ -14,6 +14,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 import scipy.sparse as sp
+from distributed import Client
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -360,3 +361,45 @@ def test_constant_and_collinear_columns_are_named():
     with pytest.warns(glr.CollinearityWarning, match="'one', 'sum'"):
         model = glr.LinearRegression().fit(NUMBERS.assign(one=1, sum=X.sum(axis=1)), "y")
     np.testing.assert_allclose(coefficients(model), [*solve(NUMBERS)[0], 0, 0], rtol=1e-8)
+
+
+def test_prediction_lines_up_an_offset_that_is_chunked_differently():
+    model = glr.LinearRegression().fit(FRAME[["a", "c"]], Y, offset=X[:, 1])
+    offset = da.from_array(X[:, 1], ((40, 200),))
+    predicted = model.predict(dd.from_pandas(FRAME, 2), offset=offset).compute()
+    expected = solve(FRAME[["a", "c"]].assign(y=Y - X[:, 1]))[1] + X[:, 1]
+    np.testing.assert_allclose(predicted, expected)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ({"a": [1, 2]}, "dict, which is not a table"),
+        ("", "path.*is empty"),
+        (Y, "Reshape"),
+        ([[1, 2], [3]], "same length"),
+        (pl.LazyFrame({"a": [1]}), "collect"),
+    ],
+)
+def test_what_is_not_a_table(data, message):
+    with pytest.raises(glr.DataError, match=message):
+        glr.LinearRegression().fit(data, "y")
+
+
+def test_predictions_are_not_written_among_a_dask_frames_files(tmp_path):
+    folder, model = write_files(FRAME, tmp_path / "data"), glr.LinearRegression().fit(FRAME, "y")
+    frame = dd.read_parquet(folder)
+    for data in (frame, frame[frame["a"] > 0], dd.read_parquet(folder, filesystem="arrow")):
+        with pytest.raises(FileExistsError):
+            model.predict_parquet(data, folder / "scored")
+    model.predict_parquet(frame, tmp_path / "scored")
+    np.testing.assert_allclose(pd.read_parquet(tmp_path / "scored")["prediction"], solve(FRAME)[1])
+
+
+def test_frames_on_a_cluster(tmp_path):
+    options = {"processes": False, "n_workers": 1, "dashboard_address": None}
+    with Client(**options):
+        frame = dd.read_parquet(write_files(FRAME, tmp_path))
+        for data in (frame, frame.persist()):
+            assert_like(data[["a", "b", "c"]], FRAME, target=data["y"])
+        assert_like(ds.dataset(tmp_path), FRAME)

@@ -245,3 +245,16 @@ def test_sizes_that_explode():
     by_group = glr.PerGroup(glr.LinearRegression(features=names), "g")
     assert_refused_early(by_group, frame, "groups.*limit", y="y")
     assert_refused_early(glr.LassoCV(features=names), frame, "folds.*limit", y="y", folds="g")
+
+
+def test_a_column_of_nan_does_not_decide_the_type(tmp_path):
+    void = pa.Table.from_pandas(FRAME[:9]).set_column(2, "c", pa.array([np.nan] * 9))
+    write_tables(tmp_path, void, FRAME[9:])
+    assert_like(tmp_path, FRAME.assign(c=FRAME["c"][9:]), missing="drop")
+
+
+def test_an_identifier_in_small_files_is_refused_before_the_rest_is_read(tmp_path):
+    ids = (pd.DataFrame({"id": [f"{i}u{j}" for j in range(900)], "y": 1.0}) for i in range(6))
+    (write_tables(tmp_path, *ids) / "unread.parquet").touch()
+    with pytest.raises(glr.DataError, match="identifier"):
+        glr.LinearRegression().fit(tmp_path, "y")

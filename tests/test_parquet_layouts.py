@@ -228,3 +228,17 @@ def test_every_usable_column_from_other_writers(shared_data):
             np.testing.assert_allclose(identity.predict(scan), values[values > 0.5], rtol=1e-12)
             n_columns += 1
     assert n_columns == 69
+
+
+def test_keys_in_another_case_or_hidden_from_one_of_two_paths(tmp_path):
+    clean = FRAME.assign(k=np.repeat(["x", "1", "y"], 80))[["a", "b", "c", "k", "y"]]
+    for i, name in enumerate(["K=x", "k=1", "K=y"]):
+        write_files(FRAME[80 * i : 80 * i + 80], tmp_path / name / "batch")
+    assert_like([tmp_path / "k=1" / "batch", tmp_path], clean, ordered=False)
+
+
+def test_a_dangling_link_and_a_hudi_table(tmp_path):
+    (write_files(FRAME, tmp_path / "links") / "gone.parquet").symlink_to(tmp_path / "absent")
+    assert_refused(tmp_path / "links", "gone.parquet is a link to nothing")
+    (write_files(FRAME, tmp_path / "table") / ".hoodie").mkdir()
+    assert_refused(tmp_path / "table", "Hudi table")

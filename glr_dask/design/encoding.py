@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,7 +17,7 @@ from glr_dask.core.families import Family
 from glr_dask.core.levels import Coded, label
 from glr_dask.design.design import Design
 from glr_dask.design.hashing import RandomFolds, row_checksum
-from glr_dask.design.levels import check_block
+from glr_dask.design.levels import LevelWatch
 from glr_dask.errors import DataError
 from glr_dask.sources.columns import (
     Column,
@@ -111,9 +111,13 @@ class Encoder:
             key=Coded.combine(keys).pruned() if keys else None,
         )
         if self.fitting:
-            check_block(design, block)
+            self._watch.check(block)
         checksum = row_checksum(block) if self.checksum else 0
         return Encoded(block, Tally(block.n_rows, n_dropped, read.missing_counts(), checksum), rows)
+
+    @cached_property
+    def _watch(self) -> LevelWatch:
+        return LevelWatch(self.design)
 
     def _class_weighted(self, block: Block) -> Block:
         if self.class_weight is None or block.label is None:

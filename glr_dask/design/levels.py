@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Any
 
 import numpy as np
 
@@ -17,13 +18,25 @@ _NUMBER = re.compile(r"\s*[-+−(]?[$€£]?\s*(\d[\d,.'\s]*|[.,]\d+)([eE][-+]?\
 _LOOKED_AT = 2_000
 
 
-def check_block(design: Design, block: Block) -> None:
-    """Refuse early. A few numerals prove nothing, though, until all the levels are known."""
-    for name, column in zip(design.shape.categoricals, block.categories, strict=True):
-        if _is_doubtful(design, name) and len(column.levels) > _LOOKED_AT:
-            used = column.pruned().levels
-            if len(used) > _LOOKED_AT:
-                _check(design, name, used)
+class LevelWatch:
+    """Refuses as soon as the blocks that one process has read show many levels.
+
+    It only brings forward what `check_levels` would say, so tasks that share it stay pure.
+    """
+
+    def __init__(self, design: Design) -> None:
+        self.design = design
+        names = (name for name in design.shape.categoricals if _is_doubtful(design, name))
+        self.seen: dict[str, set[Any]] = {name: set() for name in names}
+
+    def check(self, block: Block) -> None:
+        for name, column in zip(self.design.shape.categoricals, block.categories, strict=True):
+            seen = self.seen.get(name)
+            if seen is not None and not seen.issuperset(column.levels):
+                seen.update(column.pruned().levels)
+                if len(seen) > MAX_UNNAMED_LEVELS:  # A few numerals would prove nothing.
+                    _check(self.design, name, np.array(sorted(seen), object))
+                    self.seen.pop(name, None)
 
 
 def check_levels(design: Design, levels: tuple[np.ndarray, ...]) -> None:
@@ -37,8 +50,8 @@ def _is_doubtful(design: Design, name: str) -> bool:
 
 
 def _check(design: Design, name: str, levels: np.ndarray) -> None:
-    some = levels[:: 1 + len(levels) // _LOOKED_AT] if name in design.inferred else []
-    numerals = [text for text in some if _NUMBER.fullmatch(text)]
+    some = levels[:: 1 + len(levels) // _LOOKED_AT]
+    numerals = list(filter(_NUMBER.fullmatch, some)) if name in design.inferred else []
     if 2 * len(numerals) > len(some):
         raise DataError(
             f"Column {name!r} holds numbers stored as text, such as {listing(numerals[:3])}. "

@@ -126,7 +126,7 @@ def to_categories(column: Column) -> tuple[np.ndarray, np.ndarray]:
     indices = column.indices
     if indices.null_count:
         indices = indices.cast(pa.int64()).fill_null(-1)
-    codes = np.append(places, -1).astype(np.intp, copy=False).take(indices.to_numpy())
+    codes = np.append(places, np.intp(-1)).take(indices.to_numpy())
     return levels.to_numpy(zero_copy_only=False), codes
 
 

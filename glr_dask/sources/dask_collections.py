@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,6 +17,7 @@ from dask.base import collections_to_expr
 from glr_dask.errors import DataError
 from glr_dask.sources.columns import Kind, kind_of, type_of
 from glr_dask.sources.execution import gather
+from glr_dask.sources.filesystem import FileSystem
 from glr_dask.sources.memory import LengthError, MemorySource, as_columns, as_matrix, require_length
 from glr_dask.sources.source import Chunk, Part, Plan, Request, Source
 
@@ -99,7 +101,7 @@ class DaskSource(Source):
         self.empty = MemorySource(_empty(collection), empties)
         self.companions = self.empty.companions
         self.array_width, self.is_sparse = self.empty.array_width, self.empty.is_sparse
-        self.must_measure = False
+        self.must_measure = self.can_retry = False
 
     def default_columns(self) -> Sequence[str]:
         return self.empty.default_columns()
@@ -123,7 +125,16 @@ class DaskSource(Source):
                     return found
         return pa.null()
 
+    def locations(self) -> Sequence[str]:
+        """The paths of the `read_parquet` calls that a DataFrame comes from."""
+        steps = self.collection.expr.walk() if is_frame(self.collection) else ()
+        given = [getattr(step, "path", None) for step in steps if "Parquet" in type(step).__name__]
+        paths = (path for each in given for path in (each if isinstance(each, list) else [each]))
+        roots = (FileSystem(path) for path in paths if isinstance(path, str | os.PathLike))
+        return [files.url(files.root) for files in roots]
+
     def aligned(self, first_pass: Callable[[], Any]) -> Any:
+        self.can_retry = True
         try:
             return first_pass()
         except LengthError:  # Blocks of unknown length were paired on trust.
@@ -143,7 +154,10 @@ class DaskSource(Source):
         main, *others = _Blocks.of_all([self._selected(request), *self.lazy.values()])
         paired = not (self.must_measure or self.eager) and all(
             len(other.keys) == len(main.keys)
-            and (other.lengths == main.lengths or None in (other.lengths, main.lengths))
+            and (
+                other.lengths == main.lengths
+                or (self.can_retry and None in (other.lengths, main.lengths))
+            )
             for other in others
         )
         if not paired:

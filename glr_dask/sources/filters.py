@@ -37,7 +37,7 @@ class Condition:
         if values.null_count == len(values):
             return np.full(len(values), self.operator == "not in")
         if pa.types.is_dictionary(values.type):
-            passing = np.append(self.holds(values.dictionary), self.operator == "not in")
+            passing = np.append(self.holds(values.dictionary), np.bool_(self.operator == "not in"))
             return passing[values.indices.cast(pa.int64()).fill_null(-1).to_numpy()]
         if self.operator in ("in", "not in"):
             return self._is_in(values) != (self.operator == "not in")

@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from json import JSONDecodeError
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from glr_dask.errors import DataError
-from glr_dask.sources.columns import Kind, Names, index_columns, kind_of, loose
+from glr_dask.sources.columns import Kind, Names, index_columns, is_all_missing, kind_of, loose
 from glr_dask.sources.filesystem import StorageError
 from glr_dask.sources.filters import Condition
 from glr_dask.sources.listing import File, other_format_advice
@@ -25,7 +26,7 @@ def reading(file: File) -> Iterator[None]:
         yield
     except (StorageError, PermissionError, MemoryError):
         raise
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError, JSONDecodeError) as error:
         file.require_unchanged()
         advice = other_format_advice(file.url) or (
             "It is empty, truncated, corrupt or in another format. Write it again, or move it away."
@@ -46,7 +47,8 @@ class Footer:
         self.names = Names([*self.stored, *keys], file.url) if keys else self._stored
 
     def default_columns(self) -> list[str]:
-        hidden = index_columns(self.schema)
+        with reading(self.file):
+            hidden = index_columns(self.schema)
         return [name for name in self.names.all if name not in hidden]
 
     def column_counts(self) -> Counter[str]:
@@ -81,15 +83,15 @@ class Footer:
                 statistics = self._statistics(group, name)
                 if statistics is None or not statistics.has_null_count:
                     return self._finds_a_value(name)
-                if statistics.null_count != n_rows:
-                    return True
+                if statistics.null_count != n_rows:  # Only a column of NaN has no extremes.
+                    return statistics.has_min_max or self._finds_a_value(name)
         return False
 
     def _finds_a_value(self, name: str) -> bool:
         options = {"metadata": self.metadata, "buffer_size": 1 << 16, **OPEN_OPTIONS}
         with reading(self.file), pq.ParquetFile(self.file.reader(), **options) as opened:
             batches = opened.iter_batches(4096, columns=[name], use_threads=False)
-            return any(batch.column(name).null_count < len(batch) for batch in batches)
+            return not all(is_all_missing(batch.column(name)) for batch in batches)
 
     def declared_type(self, name: str) -> pa.DataType:
         """Parquet keeps only text as a dictionary, but pandas notes its other categoricals."""
@@ -99,7 +101,8 @@ class Footer:
 
     @cached_property
     def _categoricals(self) -> set[str]:
-        columns = (self.schema.pandas_metadata or {}).get("columns", [])
+        with reading(self.file):
+            columns = (self.schema.pandas_metadata or {}).get("columns", [])
         return {c.get("field_name") for c in columns if c.get("pandas_type") == "categorical"}
 
     def may_hold(self, group: int, condition: Condition) -> bool:

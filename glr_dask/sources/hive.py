@@ -9,6 +9,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from glr_dask.sources.columns import loose
+
 _NULLS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 _TYPES = (pa.int64(), pa.float64(), pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
 
@@ -70,4 +72,7 @@ def key_types(keys_of_files: Iterable[Mapping[str, str | None]]) -> dict[str, Ke
     for keys in keys_of_files:
         for name, text in keys.items():
             seen.setdefault(name, set()).add(text)
-    return {name: KeyType.of([t for t in texts if t is not None]) for name, texts in seen.items()}
+    alike: dict[str, set[str | None]] = {}
+    for name, texts in seen.items():
+        alike.setdefault(loose(name), set()).update(texts)
+    return {name: KeyType.of([t for t in alike[loose(name)] if t is not None]) for name in seen}

@@ -61,6 +61,7 @@ class File:
             raise DataError(
                 f"{self.url} was changed or deleted while it was in use. Run again once the "
                 "writer has finished."
+                + ("" if stamp else " On a cluster, every worker must see the file at this path.")
             )
 
     def fingerprint(self) -> tuple[Any, ...]:
@@ -138,6 +139,8 @@ def _walk(files: FileSystem, folder: str) -> Iterator[tuple[str, Any]]:
             yield path + "/", None
         elif entry.is_dir():
             yield from _walk(files, path)
+        elif entry.is_symlink() and not os.path.exists(path):
+            raise DataError(f"{path} is a link to nothing. Restore its target, or remove it.")
         else:
             yield path, files.call("info", path)
 
@@ -163,6 +166,8 @@ def _refuse_table(files: FileSystem, folder: str, paths: list[str]) -> None:
         table, route = "a Delta", "deltalake.DeltaTable(path).to_pyarrow_dataset()"
     elif any("/metadata/" in marker for marker in markers):
         table, route = "an Iceberg", "pyarrow.dataset.dataset(table.scan().to_arrow())"
+    elif any("/.hoodie/" in path for path in paths):
+        table, route = "a Hudi", "pyarrow.dataset.dataset(the_files_of_the_latest_snapshot)"
     else:
         return
     raise DataError(

@@ -80,6 +80,11 @@ def as_matrix(values: Any) -> np.ndarray | sp.csr_array:
         matrix = values if sp.issparse(values) else _unmasked(values)
     except ValueError as error:
         raise DataError(f"The rows of X must all have the same length: {error}") from None
+    if matrix.ndim == 0:
+        raise DataError(
+            f"X is of type {type(values).__name__}, which is not a table. Pass a Parquet path or a "
+            "list of them, a DataFrame, an Arrow Table or Dataset, or an array."
+        )
     if matrix.ndim != 2:
         raise DataError(
             f"X must have rows and columns, but has shape {matrix.shape}. Reshape your data with "

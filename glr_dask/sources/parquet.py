@@ -61,8 +61,8 @@ def scan_parquet(
         Passed to the URL's fsspec file system.
     """
     paths = [path] if isinstance(path, str | os.PathLike) else list(path)
-    if not paths:
-        raise DataError("The list of Parquet paths is empty. Pass at least one.")
+    if not paths or "" in paths:
+        raise DataError("A Parquet path, or the list of them, is empty. Pass a file or a folder.")
     roots = tuple(os.fspath(each) for each in paths)
     return ParquetScan(roots, parse_filters(filters), storage_options or {})
 
@@ -94,7 +94,9 @@ class ParquetSource(Source):
         unique: dict[str, File] = {}
         for file in (file for files in roots for file in list_files(files)):
             folder, name = posixpath.split(file.path)
-            unique.setdefault(f"{real(folder)}/{name}" if file.files.is_local else file.url, file)
+            place = f"{real(folder)}/{name}" if file.files.is_local else file.url
+            if place not in unique or len(file.keys) > len(unique[place].keys):
+                unique[place] = file
         listed = list(unique.values())
         keys = key_types(file.keys for file in listed)
         source = ParquetSource(listed, scan.rule, keys, [files.url(files.root) for files in roots])

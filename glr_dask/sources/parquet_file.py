@@ -83,7 +83,7 @@ class Reader:
                     rows: range | np.ndarray = range(start, start := start + batch.num_rows)
                     share = piece.share * len(rows) / metadata.num_rows
                     if piece.rule != EVERYTHING:
-                        mask = passing(piece.rule, partial(columns.get, batch))
+                        mask = columns.passing(piece.rule, batch)
                         rows = np.asarray(rows)[mask]
                         batch = batch.filter(mask) if columns.stored else batch[: len(rows)]
                     if len(rows):
@@ -114,6 +114,12 @@ class _FileColumns:
             return batch.column(found)
         value, as_category = self.footer.file.keys[found], name in self.reader.request.categories
         return self.reader.key_types[found].column(value, batch.num_rows, as_category)
+
+    def passing(self, rule: Filter, batch: pa.RecordBatch) -> np.ndarray:
+        try:
+            return passing(rule, partial(self.get, batch))
+        except DataError as error:
+            raise DataError(f"{self.footer.file.url}: {error}") from None
 
     def plain_numbers(self, names: tuple[str, ...]) -> list[Any] | None:
         """The stored names of some columns, if NumPy can view them all as they are."""
