@@ -23,6 +23,7 @@ import tomllib
 ROOT = Path(__file__).resolve().parents[1]
 PROJECT = (ROOT / "pyproject.toml").read_text(encoding="utf-8")
 VENV = Path(os.environ.get("GLR_DASK_VENV", ROOT / ".venv")).resolve()
+UV_INSTALL = ["pip", "install", "--quiet", "--system-certs"]
 PYTEST = ["-m", "pytest", "-n", "2", "--dist", "loadfile"]
 
 
@@ -42,7 +43,9 @@ def environment(extra="", folder=VENV, pins=()):
         print(f"Installing into {folder}. Later runs skip this step.", file=sys.stderr, flush=True)
         venv.create(folder, with_pip=True, symlinks=os.name != "nt")
         target = f".[{extra}]" if extra else "."
-        run(python, "-m", "pip", "install", "--quiet", "--no-compile", "--editable", target, *pins)
+        # pip takes minutes to find versions of the S3 test tools that agree; uv takes seconds.
+        run(python, "-m", "pip", "install", "--quiet", "uv>=0.14")
+        run(python, "-m", "uv", *UV_INSTALL, "--python", python, "--editable", target, *pins)
         receipt.write_text(PROJECT, encoding="utf-8")
     return python
 

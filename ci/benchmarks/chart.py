@@ -18,7 +18,8 @@ def draw(cells):
     labels = [f"{cell['speedup']:.1f}x {cell['fastest']}" for cell in cells.values()]
     axes.bar_label(bars, labels, padding=4, fontsize=9)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlim=(min(1, *speedups) * 0.9, max(speedups) * 3))
+    left = 0.9 if min(speedups) >= 1 else min(speedups) / 4  # Room for a loss's label.
+    axes.set(xscale="log", xlim=(left, max(speedups) * 4))
     axes.set_xlabel("Speed of glr_dask, as a multiple of the fastest peer's")
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}x")
