@@ -14,6 +14,15 @@ class TooWideError(DataError):
     """The model has more terms than a square matrix of them may have."""
 
 
+class ChangingRowsError(DataError):
+    def __str__(self) -> str:
+        return (
+            "The data gave other rows in one pass than in another, as an unseeded sample or a "
+            "shuffle does in a Dask collection. Fit with persist=True, call .persist() on it, or "
+            "write it to Parquet first."
+        )
+
+
 class NotFiniteError(DataError):
     """A sum of squares is infinite or NaN."""
 

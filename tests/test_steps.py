@@ -200,3 +200,10 @@ def test_levels_in_place_of_the_intercept_beside_a_large_mean(solver):
     model = glr.GLM("negative_binomial", fit_intercept=False, **settings).fit(frame, "count")
     expected = glr.GLM("negative_binomial", **settings).fit(frame, "count")
     assert_allclose(model.predict(frame), expected.predict(frame), rtol=1e-5)
+
+
+def test_rows_that_change_before_a_refinement_are_detected():
+    frame = sample_frame().assign(twin=lambda f: f.a + 1e-5 * f.b)
+    changing = dd.from_pandas(frame, 3).map_partitions(lambda part: part.sample(frac=0.5))
+    with pytest.raises(glr.DataError, match="other rows"):
+        glr.LinearRegression(features=["a", "twin"]).fit(changing, "y")

@@ -46,6 +46,6 @@ def search(
             continue
         parabola = length * decrease / (2 * (rise + length * decrease))
         length *= float(np.clip(np.nan_to_num(parabola), 0.1, 0.5))
-        # A step that overflows can be astronomically long: come back to a sane size at once.
-        length = min(length, 4 / max(problem.size(step), 1e-300))
+        if rise > 1e6 * abs(before):  # Such a step can be astronomically long: come right back.
+            length = min(length, 4 / problem.size(step))
     return None

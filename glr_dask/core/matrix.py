@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from glr_dask.core.block import Block
 from glr_dask.core.gram import Gram
 from glr_dask.core.layout import Layout
-from glr_dask.errors import DataError
+from glr_dask.errors import ChangingRowsError
 
 _TILE_CELLS = 1 << 18
 _FEW_CELLS = 4  # Up to here, BLAS on indicators beats a sparse product and its transposition.
@@ -237,9 +237,5 @@ def _codes(block: Block, layout: Layout, categorical: int) -> np.ndarray:
     column, levels = block.categories[categorical], layout.levels[categorical]
     codes = column.codes_in(levels)
     if codes is not column.codes and codes.min(initial=0) < 0:
-        raise DataError(
-            f"Column {layout.shape.categoricals[categorical]!r} has a level that an earlier pass "
-            "did not see, so the data gives other rows at each pass. Fit with persist=True, or "
-            "write the rows to Parquet first."
-        )
+        raise ChangingRowsError  # The first pass did not see this level.
     return codes

@@ -28,7 +28,8 @@ class Problem:
     """A point is a flat vector: the coordinates of each output (class) in turn.
 
     `kept` says which of the model's terms are not aliased; everything else is for those alone.
-    `reach` is how far a unit of each coordinate moves a typical row's η, relative to η's scale.
+    `reach` is how far a unit of each coordinate moves a typical row's η, relative to η's scale;
+    `term_reach` is the same for the raw coefficients.
     `gram` is B'U'WUB, with its `noise`, where the model is narrow enough to have one.
     """
 
@@ -37,6 +38,7 @@ class Problem:
     kept: np.ndarray
     penalty: Penalty
     reach: np.ndarray
+    term_reach: np.ndarray
     weight: float
     n_rows: int
     intercept: bool
@@ -57,12 +59,9 @@ class Problem:
         def pose(terms: np.ndarray) -> Problem:
             basis = Basis.of(layout, columns[terms], penalty.smooth[terms], sizes)
             own = basis.project(gram)
-            reach = _reach(layout, basis, np.sqrt(np.diagonal(own).clip(0) / weight))
-            intercept = 0 in columns[terms][:1]
-            blur = basis.project_diagonal(noise)
-            return Problem(
-                layout, basis, terms, penalty[terms], reach, weight, n_rows, intercept, own, blur
-            )
+            spreads = np.sqrt(np.diagonal(own).clip(0) / weight)
+            problem = _pose(layout, columns, penalty, terms, basis, sizes, spreads, weight, n_rows)
+            return replace(problem, gram=own, noise=basis.project_diagonal(noise))
 
         loose, kept = penalty.absent, np.ones(len(columns), bool)
         problem = pose(loose)
@@ -90,8 +89,8 @@ class Problem:
         sizes = np.where(deviations > 0, deviations, np.abs(means) * ~idle)
         sizes[0] = 1.0
         basis = Basis.of(layout, columns[kept], penalty.smooth[kept], sizes)
-        reach = _reach(layout, basis, np.sqrt(basis.project_diagonal(sizes**2)))
-        return Problem(layout, basis, kept, penalty[kept], reach, weight, n_rows, intercept)
+        spreads = np.sqrt(basis.project_diagonal(sizes**2))
+        return _pose(layout, columns, penalty, kept, basis, sizes, spreads, weight, n_rows)
 
     @cached_property
     def limits(self) -> Penalty:
@@ -175,12 +174,27 @@ class Problem:
         return whole.reshape(n * size, n * size)
 
 
-def _reach(layout: Layout, basis: Basis, sizes: np.ndarray) -> np.ndarray:
-    """A level's coefficient moves its own rows one for one, however rare they are."""
+def _pose(
+    layout: Layout,
+    columns: np.ndarray,
+    penalty: Penalty,
+    kept: np.ndarray,
+    basis: Basis,
+    sizes: np.ndarray,
+    spreads: np.ndarray,
+    weight: float,
+    n_rows: int,
+) -> Problem:
+    """`sizes` are typical values of the working columns, and `spreads` of the basis' vectors."""
+    # A level's coefficient moves its own rows one for one, however rare they are.
     indicator = np.zeros(layout.width)
     for factor, span in zip(layout.shape.factors, layout.spans, strict=True):
         indicator[span][:: len(factor.monomials)] = 1.0
-    return np.maximum(sizes, (sizes > 0) * np.sqrt(basis.project_diagonal(indicator)).clip(max=1))
+    reach = np.maximum(
+        spreads, (spreads > 0) * basis.project_diagonal(indicator).clip(max=1) ** 0.5
+    )
+    term_reach, intercept = np.maximum(sizes, indicator)[columns[kept]], 0 in columns[kept][:1]
+    return Problem(layout, basis, kept, penalty[kept], reach, term_reach, weight, n_rows, intercept)
 
 
 @dataclass(frozen=True, eq=False)

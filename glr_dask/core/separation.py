@@ -15,7 +15,7 @@ def _no_terms(problem: Problem) -> np.ndarray:
 
 def running_terms(problem: Problem, direction: np.ndarray, share: float) -> np.ndarray:
     """The terms with at least a share in a direction of escape, if no penalty will stop them."""
-    moves = np.abs(problem.basis.raw(problem.table(direction))).max(axis=0) * problem.reach
+    moves = np.abs(problem.basis.raw(problem.table(direction))).max(axis=0) * problem.term_reach
     running = moves > share * problem.size(direction)
     return running & problem.penalty.weightless[running].all()
 

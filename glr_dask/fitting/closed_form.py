@@ -21,7 +21,7 @@ from glr_dask.core.refinement import Residuals, exact_coefficients, expected_err
 from glr_dask.design.design import Design
 from glr_dask.design.levels import check_levels
 from glr_dask.design.terms import Terms
-from glr_dask.errors import PrecisionWarning
+from glr_dask.errors import ChangingRowsError, PrecisionWarning
 from glr_dask.fitting.dataset import Dataset
 from glr_dask.fitting.inference import Fit
 from glr_dask.fitting.options import Options
@@ -63,6 +63,8 @@ class ClosedForm:
     def correct(self, residuals: Residuals) -> None:
         """A Newton step on the exact gradient. Each gains the digits that the first solve had."""
         system, problem = self.system, self.system.problem
+        if self.squares is None:
+            self._require_same_rows(residuals.squares)
         slope = residuals.moments.rounded() @ problem.basis.vectors
         step = system.inverse.solve(
             slope - problem.weight * problem.ridge_slope(self.points.rounded())
@@ -72,6 +74,16 @@ class ClosedForm:
         size = problem.size(np.abs(step).max(axis=0))
         scale = problem.size(np.abs(self.points.high - system.origin).max(axis=0))
         self.wants_refinement = size > 1e-6 * scale
+
+    def _require_same_rows(self, squares: np.ndarray) -> None:
+        """The moments foretell the residual sum of squares, up to their rounding."""
+        products, weights = self.joint.products, self.weights().rounded()
+        gap = np.abs(squares - products.residual_squares(weights))
+        weights[:, 0] -= products.centre
+        if (
+            gap > 1e-6 * squares + 1e-11 * (products.yy + weights**2 @ np.diagonal(products.uu))
+        ).any():
+            raise ChangingRowsError
 
     def fit(self) -> Fit:
         system, problem, products = self.system, self.system.problem, self.joint.products
