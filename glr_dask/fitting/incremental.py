@@ -95,7 +95,9 @@ class StoredDataset(Dataset):
         return replace(super().report(report), files_read=read, files_reused=count - read)
 
     def _start_entry(self) -> str:
-        return f"start-{digest([self.source.folders(), self._recipe(None)])}.glr"
+        """Any start gives the same fit, so the name leaves out what may drift, such as weights."""
+        model = [encode(self.design.roles), self.design.features, self.encoder.family]
+        return f"start-{digest([self.source.folders(), model])}.glr"
 
     def last_coefficients(self) -> dict[str, Any] | None:
         return self.store.read(self._start_entry())

@@ -96,9 +96,9 @@ def write_statistics(path: Path, content: Mapping[str, Any], options: Options = 
 @contextmanager
 def reading_statistics(path: Path, options: Options = None) -> Iterator[dict[str, Any]]:
     with _opening("statistics", path, options) as (content, url):
-        archive = np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False)
-        if archive.zip.testzip() is not None:  # Before NumPy acts on an array's own header.
+        if zipfile.ZipFile(io.BytesIO(content)).testzip():  # Before NumPy trusts an array's header.
             raise ValueError("a checksum does not match")
+        archive = np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False)
         document = json.loads(archive["header"].item())
         _require_known("statistics", document, url)
         yield decode(document["content"], lambda name: archive[name].tobytes())
