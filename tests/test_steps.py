@@ -4,6 +4,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
@@ -207,3 +208,13 @@ def test_rows_that_change_before_a_refinement_are_detected():
     changing = dd.from_pandas(frame, 3).map_partitions(lambda part: part.sample(frac=0.5))
     with pytest.raises(glr.DataError, match="other rows"):
         glr.LinearRegression(features=["a", "twin"]).fit(changing, "y")
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+@pytest.mark.parametrize("strength", [np.inf, 0.1])
+def test_sparse_columns_take_the_same_newton_steps_as_dense_ones(strength, classes):
+    rng = np.random.default_rng(0)
+    x, labels = sp.random(20_000, 70, density=0.1, rng=rng), rng.integers(classes, size=20_000)
+    sparse, dense = (glr.LogisticRegression(strength).fit(m, labels) for m in (x, x.toarray()))
+    assert sparse.report_.solver == "newton"
+    assert_allclose(coefficients(sparse), coefficients(dense), atol=1e-6)

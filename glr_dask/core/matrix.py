@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import combinations
 from math import prod
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from glr_dask.core.block import Block
 from glr_dask.core.gram import Gram
+from glr_dask.core.indicators import Indicators, factor_blocks, multiplied
 from glr_dask.core.layout import Layout
 from glr_dask.errors import ChangingRowsError
 
 _TILE_CELLS = 1 << 18
-_FEW_CELLS = 4  # Up to here, BLAS on indicators beats a sparse product and its transposition.
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +68,7 @@ class Matrix:
         if self.sparse is not None:
             result += (self.sparse @ weights[:, shape.n_dense : shape.n_numeric].T).T
         for columns, cells, values in self._slots():
-            result += _product(weights[:, columns].take(cells, axis=1), values)
+            result += multiplied(weights[:, columns].take(cells, axis=1), values)
         return result
 
     def times_by_row(self, weights: np.ndarray, choice: np.ndarray) -> np.ndarray:
@@ -101,7 +99,7 @@ class Matrix:
             result[:, shape.n_dense : shape.n_numeric] = (self.sparse.T @ vectors.T).T
         for columns, cells, values in self._slots():
             for sums, vector in zip(result[:, columns], vectors, strict=True):
-                sums[:] = np.bincount(cells, _product(vector, values), len(sums))
+                sums[:] = np.bincount(cells, multiplied(vector, values), len(sums))
         return result
 
     def squared(self) -> Matrix:
@@ -117,7 +115,7 @@ class Matrix:
         slots = list(self._slots())
         indices, data = np.empty((n_rows, len(slots)), np.int32), np.ones((n_rows, len(slots)))
         for slot, (columns, cells, values) in enumerate(slots):
-            indices[:, slot] = _product(cells, None if columns.step == 1 else columns.step) + (
+            indices[:, slot] = multiplied(cells, None if columns.step == 1 else columns.step) + (
                 columns.start - n_dense
             )
             if values is not None:
@@ -139,20 +137,10 @@ class Matrix:
 
         shape = self.layout.shape
         factors = [
-            _Indicators(cells, prod(self.layout.grid(f)), self.dense, shape.columns_of(f))
+            Indicators(cells, prod(self.layout.grid(f)), self.dense, shape.columns_of(f))
             for f, cells in zip(shape.factors, self.cells, strict=True)
         ]
-        many_cells = any(factor.size > _FEW_CELLS for factor in factors)
-        by_row = np.ascontiguousarray(self.dense.T) if many_cells else self.dense.T
-        cross, tables = _small_factors_at_once(factors, by_row, weight)
-        return Gram(
-            square,
-            tuple(cross[f] if f in cross else f.cross(by_row, weight) for f in factors),
-            tuple(
-                tables[f, g] if (f, g) in tables else f.table(g, weight)
-                for f, g in combinations(factors, 2)
-            ),
-        )
+        return Gram(square, *factor_blocks(factors, self.dense, self.sparse, weight))
 
 
 def _weighted_square(dense: np.ndarray, weight: np.ndarray, rough: bool) -> np.ndarray:
@@ -165,72 +153,6 @@ def _weighted_square(dense: np.ndarray, weight: np.ndarray, rough: bool) -> np.n
         np.multiply(dense[:, tile], roots[tile], out=scaled, casting="same_kind")
         square += scaled @ scaled.T
     return square
-
-
-class _Indicators:
-    """One factor's columns, as codes rather than dummies."""
-
-    def __init__(self, cells: np.ndarray, size: int, dense: np.ndarray, columns: list[int]) -> None:
-        self.cells, self.size = cells, size
-        self.values = [dense[column] if column else None for column in columns]
-
-    def cross(self, numeric: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
-        sums = [
-            sum_by_code(self.cells, self.size, _product(weight, values)) @ numeric
-            for values in self.values
-        ]
-        return np.stack(sums, axis=1)
-
-    def table(self, other: _Indicators, weight: np.ndarray | None) -> np.ndarray:
-        joint = self.cells * other.size
-        joint += other.cells
-        sums = [
-            np.bincount(joint, _product(_product(weight, left), right), self.size * other.size)
-            for left in self.values
-            for right in other.values
-        ]
-        table = np.array(sums, float).reshape(len(self.values), -1, self.size, other.size)
-        return table.transpose(2, 0, 3, 1)
-
-
-def _small_factors_at_once(
-    factors: list[_Indicators], numeric: np.ndarray, weight: np.ndarray | None
-) -> tuple[dict[Any, np.ndarray], dict[Any, np.ndarray]]:
-    """One sum by the joint cell of several small factors has all their blocks as its margins."""
-    small: list[_Indicators] = []
-    for factor in sorted(factors, key=lambda factor: factor.size):
-        cells = prod(member.size for member in small) * factor.size
-        if len(factor.values) == 1 and factor.size > 1 and cells <= len(numeric) // 16:
-            small.append(factor)
-    if len(small) < 2:
-        return {}, {}
-    small.sort(key=factors.index)
-    joint, grid = small[0].cells, [factor.size for factor in small]
-    for factor in small[1:]:
-        joint = joint * factor.size + factor.cells
-    sums = (sum_by_code(joint, prod(grid), weight) @ numeric).reshape(*grid, -1)
-    axes = list(range(len(small)))
-    cross = {f: np.einsum(sums, [*axes, ...], [i, ...])[:, None] for i, f in enumerate(small)}
-    tables = {
-        (f, g): np.einsum(sums[..., 0], axes, [i, j])[:, None, :, None]
-        for (i, f), (j, g) in combinations(enumerate(small), 2)
-    }
-    return cross, tables
-
-
-def sum_by_code(codes: np.ndarray, size: int, weight: np.ndarray | None) -> sp.csc_array:
-    """The matrix (size, rows) that adds up the weighted rows of each code."""
-    weight = np.ones(len(codes)) if weight is None else weight
-    if size <= _FEW_CELLS:
-        return (codes == np.arange(size)[:, None]) * weight
-    return sp.csc_array((weight, codes, np.arange(len(codes) + 1)), shape=(size, len(codes)))
-
-
-def _product(left: Any, right: Any) -> Any:
-    """A product in which None stands for 1."""
-    if left is None or right is None:
-        return right if left is None else left
-    return left * right
 
 
 def _codes(block: Block, layout: Layout, categorical: int) -> np.ndarray:

@@ -10,8 +10,9 @@ import scipy.sparse as sp
 
 from glr_dask.core.block import Block
 from glr_dask.core.derivatives import Likelihood, response
+from glr_dask.core.indicators import sum_by_code
 from glr_dask.core.levels import label
-from glr_dask.core.matrix import Matrix, sum_by_code
+from glr_dask.core.matrix import Matrix
 
 
 def _slopes(block: Block, rows: Matrix, likelihood: Likelihood, weights: np.ndarray) -> np.ndarray:
