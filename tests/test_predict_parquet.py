@@ -222,6 +222,7 @@ def test_overlap_with_the_input_is_refused(model, data, tmp_path):
         (f"{data}/*", data / "nested" / "scored"),
         (f"{data}/**/*.parquet", data / "scored"),
         (ds.dataset(data), data),
+        (dd.read_parquet(data), data / "scored"),
     ]:
         with pytest.raises(FileExistsError, match="overlaps"):
             model.predict_parquet(source, place, overwrite=True)

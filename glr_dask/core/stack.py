@@ -11,9 +11,10 @@ import numpy as np
 
 from glr_dask.core.block import Block
 from glr_dask.core.gram import Gram
+from glr_dask.core.indicators import sum_by_code
 from glr_dask.core.layout import Layout, Shape
 from glr_dask.core.levels import positions, union
-from glr_dask.core.matrix import Matrix, sum_by_code
+from glr_dask.core.matrix import Matrix
 from glr_dask.core.moments import Moments, require_finite, require_room
 from glr_dask.core.rank import rounding_noise
 from glr_dask.core.refinement import relative_errors
