@@ -26,7 +26,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from datasets import Data
 from distributed import Client, LocalCluster
-from harness import best_time, parser, print_row
+from harness import best_time, parser, print_row, verdict
 
 import glr_dask as glr
 
@@ -179,7 +179,7 @@ def main():
         for name in options.parts or PARTS:
             print(f"\n{name}", flush=True)
             for finding, target, met in PARTS[name](folders):
-                print(f"{'met' if met else 'MISSED'}: {finding} (target: {target})", flush=True)
+                print(f"{verdict(met)}: {finding} (target: {target})", flush=True)
                 missed |= not met
     return int(missed and options.scale == 1)
 

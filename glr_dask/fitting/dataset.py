@@ -12,7 +12,7 @@ from typing import Any
 from glr_dask.core.block import Block
 from glr_dask.design.design import Design
 from glr_dask.design.encoding import Encoded, Encoder, Tally
-from glr_dask.errors import DataError, NotFiniteError, listing
+from glr_dask.errors import ChangingRowsError, DataError, NotFiniteError, listing
 from glr_dask.models.model import Report
 from glr_dask.sources.cluster import require_connected
 from glr_dask.sources.execution import check_cluster, persisted, reduce
@@ -123,11 +123,7 @@ class Dataset(ExitStack):
 
     def note_rows(self, tally: Tally) -> None:
         if self.tally is not None and tally != self.tally:
-            raise DataError(
-                "The data gave other rows in one pass than in another, as an unseeded sample or a "
-                "shuffle does in a Dask collection. Fit with persist=True, call .persist() on it, "
-                "or write it to Parquet first."
-            )
+            raise ChangingRowsError
         self.tally = tally
 
     def summary(self, name: str, summarise: Summarise, recipe: Any, finish: Any = None) -> Any:

@@ -7,12 +7,13 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 from uuid import uuid4
 
 import dask.threaded
 from dask.base import get_scheduler
 from dask.task_spec import Task, TaskRef
+from dask.typing import Key
 
 from glr_dask.sources import cluster, local
 from glr_dask.sources.blas import one_blas_thread
@@ -101,7 +102,7 @@ class _Graph:
         return TaskRef(key)
 
     def add_part(self, part: Part) -> TaskRef:
-        inputs = map(TaskRef, part.inputs)
+        inputs = (TaskRef(cast(Key, key)) for key in part.inputs)
         return self.add("", _summarise, self.summarise, _Function(part.read), *inputs)
 
     def add_sum(self, parts: Sequence[Part], finish: Callable[[Any], Any] | None) -> None:

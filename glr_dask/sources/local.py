@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from dask.base import named_schedulers
 from dask.callbacks import Callback
 from dask.optimization import cull
 from dask.task_spec import Task, TaskRef
+from dask.typing import Key
 
 Deliver = Callable[[Hashable, Any], None]
 
@@ -38,7 +39,7 @@ def _as_they_finish(
     deliver: Deliver,
 ) -> None:
     """A scheduler keeps what it is asked for. So ask for tasks that drop the values, and listen."""
-    drops = {key: Task(("glr-drop", key), _drop, TaskRef(key)) for key in keys}
+    drops = {key: Task(("glr-drop", key), _drop, TaskRef(cast(Key, key))) for key in keys}
 
     def listen(key: Hashable, value: Any, *_: Any) -> None:
         if key in drops:
