@@ -21,7 +21,7 @@ import glr_dask as glr
 from glr_dask.errors import ClusterError
 from glr_dask.fitting.dataset import Dataset
 from glr_dask.sources import cluster
-from glr_dask.sources.execution import reduce
+from glr_dask.sources.execution import lazily, reduce
 from glr_dask.sources.progress import Progress
 from glr_dask.sources.source import Part, Plan
 from tests.clusters import FEATURES, eventually, least_squares, local_cluster, write_sample
@@ -157,8 +157,19 @@ def test_tasks_have_readable_names_and_reach_every_worker(client, data):
     names = {key_split(transition[0]) for transition in list(log) if transition[2] == "memory"}
     assert {"glr-survey", "glr-survey-add", "glr-newton-step", "glr-newton-step-add"} <= names
     assert all(name.startswith(("glr-survey", "glr-newton-step")) for name in names)
-    parts = [Part(lambda: [os.getpid()]) for _ in range(16)]
+    parts = [Part(lambda: [os.getpid()]) for _ in range(2)]
+    assert eventually(lambda: is_empty(client))
     assert len(set(reduce(Plan(parts), tuple, "process"))) == 2
+
+
+def test_large_coefficients_are_shared_between_tasks(client, monkeypatch):
+    monkeypatch.setattr("glr_dask.sources.execution._COPY_BYTES", 20_000)
+    large = np.ones(1000)
+    plan = Plan([Part(lambda: [1]) for _ in range(8)])
+    tasks, _ = lazily(plan, lambda chunks: large.sum(), "test")
+    (shared,) = (key for key in tasks if key_split(key) == "glr-test-parameters")
+    assert sum(shared in task.dependencies for task in tasks.values()) == 6
+    assert reduce(plan, lambda chunks: large.sum(), "test") == 8000
 
 
 @pytest.mark.parametrize("setting", [False, True])

@@ -7,9 +7,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, repeat
 from typing import Any, cast
 from uuid import uuid4
 
+import cloudpickle
 import dask.threaded
 from dask.base import get_scheduler
 from dask.task_spec import Task, TaskRef
@@ -24,6 +26,8 @@ from glr_dask.version import __version__
 
 Summarise = Callable[[Iterable[Any]], Any]
 """From a part's chunks to its summary. It must be pure: a task may run twice."""
+
+_COPY_BYTES = 32 << 20
 
 
 class _Function:
@@ -92,9 +96,20 @@ class _Graph:
     def __init__(self, plan: Plan, summarise: Summarise, name: str) -> None:
         self.plan, self.name, self.token = plan, name, uuid4().hex
         self.tasks: dict[Hashable, Any] = dict(plan.graph)
-        # The function may carry large coefficients, so the tasks share one copy of it.
-        self.summarise = self.add("parameters", _constant, _Function(summarise))
+        self.client = _client_for(plan)
+        self.summarisers = self._copies(_Function(summarise))
         self.sums: dict[Hashable, list[tuple[Part, TaskRef]]] = {}
+
+    def _copies(self, summarise: _Function) -> Iterator[_Function | TaskRef]:
+        """The function for each part's task.
+
+        A cluster crowds tasks onto the worker that holds their input, so each gets its own copy.
+        But the function may carry large coefficients, so past a budget the tasks share one.
+        """
+        if self.client is None:
+            return repeat(summarise)
+        own = repeat(summarise, _COPY_BYTES // len(cloudpickle.dumps(summarise)))
+        return chain(own, repeat(self.add("parameters", _constant, summarise)))
 
     def add(self, step: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
         key = ("-".join(filter(None, ["glr", self.name, step, self.token])), len(self.tasks))
@@ -103,7 +118,7 @@ class _Graph:
 
     def add_part(self, part: Part) -> TaskRef:
         inputs = (TaskRef(cast(Key, key)) for key in part.inputs)
-        return self.add("", _summarise, self.summarise, _Function(part.read), *inputs)
+        return self.add("", _summarise, next(self.summarisers), _Function(part.read), *inputs)
 
     def add_sum(self, parts: Sequence[Part], finish: Callable[[Any], Any] | None) -> None:
         """Add neighbours pairwise: the same bits at every run, and few summaries held at once."""
@@ -139,9 +154,9 @@ class _Graph:
             if key in numbers:
                 deliver(numbers[key], result.summary)
 
-        client = _client_for(self.plan)
-        if client is not None:
-            cluster.compute(client, self.tasks, [key for keys in groups for key in keys], arrive)
+        if self.client is not None:
+            keys = [key for group in groups for key in group]
+            cluster.compute(self.client, self.tasks, keys, arrive)
             return
         chosen = None if self.plan.in_memory else get_scheduler()
         with one_blas_thread():  # Once for the pass, instead of at every task.
