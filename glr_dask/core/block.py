@@ -65,6 +65,23 @@ class Block:
             categories=tuple(column.pruned() for column in categories),
         )
 
+    @np.errstate(invalid="ignore")
+    def tallied(self) -> Block:
+        """Each distinct count or label once, with its total weight: enough for an intercept.
+
+        Other targets, and rows with offsets, stay as they are.
+        """
+        if self.offset is not None or len(self.targets) > 1 or self.n_rows < 10_000:
+            return self
+        codes = self.targets[0].astype(np.intp) if self.label is None else self.label.codes
+        if self.label is None and ((codes != self.targets[0]) | (codes >> 12 != 0)).any():
+            return self
+        totals = np.bincount(codes, self.weight)
+        values = np.flatnonzero(totals)
+        targets = (values.astype(float),) if self.label is None else ()
+        label = self.label and Coded(self.label.levels, values)
+        return Block(len(values), targets=targets, label=label, weight=totals[values].astype(float))
+
     def take(self, rows: np.ndarray | slice) -> Block:
         """The rows at some positions. Levels stay, even if no row has them any more."""
 

@@ -119,15 +119,16 @@ class Likelihood:
             alike.setdefault((probe.weights.shape[1], probe.target), []).append(i)
         with np.errstate(all="ignore"):  # A step too far gives an infinite loss, and is retried.
             for (width, target), members in alike.items():
+                own = block.tallied() if width == 1 else block
                 if width == 1:
-                    matrix = Matrix.of(block, CONSTANT)
+                    matrix = Matrix.of(own, CONSTANT)
                 else:
                     matrix = rows = rows or Matrix.of(block, self.layout)
-                y = response(block, self.family, self.classes, target)
+                y = response(own, self.family, self.classes, target)
                 batch = max(1, _BATCH_CELLS // y.size)
                 for start in range(0, len(members), batch):
                     some = members[start : start + batch]
-                    found = self._answer_batch(block, matrix, y, [probes[i] for i in some])
+                    found = self._answer_batch(own, matrix, y, [probes[i] for i in some])
                     for i, derivatives in zip(some, found, strict=True):
                         answers[i] = derivatives
         return answers

@@ -58,12 +58,16 @@ class Surveyor:
         )
         term, exposure = 0.0, np.log(moments.weight)
         if block.targets:
-            prior = 1.0 if self.frequency or block.weight is None else block.weight
-            terms = self.family.likelihood_term(block.targets[0], prior)
-            term = (block.weighted(terms) if self.frequency else terms).sum()
+            term = self._likelihood_term(block)
         if block.offset is not None and not least_squares:
             exposure = logsumexp(block.offset, b=block.weight)
         return Survey(moments, float(term), float(exposure), self._sample(block))
+
+    def _likelihood_term(self, block: Block) -> float:
+        if block.weight is not None and not self.frequency:
+            return self.family.likelihood_term(block.targets[0], block.weight).sum()
+        rows = replace(block, offset=None).tallied()
+        return rows.weighted(self.family.likelihood_term(rows.targets[0], 1.0)).sum()
 
     def _sample(self, block: Block) -> tuple[Block, ...]:
         """One row from each of some equal runs, weighted to stand for its run."""

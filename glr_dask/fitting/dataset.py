@@ -140,11 +140,12 @@ class Dataset(ExitStack):
         pass
 
     def report(self, report: Report) -> Report:
-        tally = self.tally or Tally()
-        n_files = len(self.source.pieces) if isinstance(self.source, ParquetSource) else 0
-        return replace(
-            with_tally(report, tally), n_passes=self.n_passes, files_read=n_files, notes=self.notes
-        )
+        source, report = self.source, with_tally(report, self.tally or Tally())
+        if isinstance(source, ParquetSource):
+            filters = [list(map(str, conditions)) for conditions in source.rule if conditions]
+            paths = list(source.roots)
+            report = replace(report, files_read=len(source.pieces), paths=paths, filters=filters)
+        return replace(report, n_passes=self.n_passes, notes=self.notes)
 
 
 def with_tally(report: Report, tally: Tally) -> Report:

@@ -199,7 +199,7 @@ class Pilot:
         prior = _SAMPLE_PRIOR / self.block.n_rows * typical * reach**2
         prior[: problem.intercept] = 0.0
         guarded = replace(problem, penalty=replace(problem.penalty, l2=problem.penalty.l2 + prior))
-        solution = run(descend(Newton(2e-3, 15, rough=self.rough), guarded, start), self._answer)
+        solution = run(descend(Newton(1e-2, 15, rough=self.rough), guarded, start), self._answer)
         if solution.converged and not np.any(solution.separated):
             found = problem.coefficients(solution.point) if problem.n_outputs > 1 else None
             return solution.point if found is None else problem.point(found)

@@ -36,6 +36,8 @@ class Report:
         For `PerGroup`, each group that has no model, with the reason.
     notes
         Why the fit took further passes, if it did.
+    paths, filters
+        The Parquet input, with no credentials, and the conditions on its rows as text.
     """
 
     n_rows: int = 0
@@ -50,6 +52,8 @@ class Report:
     files_reused: int = 0
     skipped: Mapping[Any, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    paths: list[str] = field(default_factory=list)
+    filters: list[list[str]] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)

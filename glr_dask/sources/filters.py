@@ -32,6 +32,9 @@ class Condition:
     operator: str
     value: Any
 
+    def __str__(self) -> str:
+        return f"{self.column} {self.operator} {self.value}"
+
     def holds(self, values: pa.Array) -> np.ndarray:
         """Which rows pass. As in pyarrow, a null passes only `not in`."""
         if values.null_count == len(values):

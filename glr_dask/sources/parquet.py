@@ -77,7 +77,7 @@ class ParquetSource(Source):
         keys: Mapping[str, KeyType],
         roots: Sequence[str],
     ) -> None:
-        self.listed, self.key_types, self.roots = listed, keys, roots
+        self.listed, self.rule, self.key_types, self.roots = listed, rule, keys, roots
         self._footers: dict[File, Footer] = {}
         self._twins: set[str] = set()
         self._key_passes = cache(self._key_passes)  # type: ignore[method-assign]
