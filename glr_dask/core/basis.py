@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lu, solve_triangular
 
-from glr_dask.core.layout import Layout, Operator, dense, operator
+from glr_dask.core.layout import Layout, Operator, dense, operator, submatrix
 from glr_dask.core.moments import MAX_WIDTH
 
 
@@ -58,7 +58,7 @@ class Basis:
     def project(self, matrix: np.ndarray) -> np.ndarray:
         """B'MB."""
         if self.selected is not None:
-            return matrix.take(self.selected, axis=0).take(self.selected, axis=1)
+            return submatrix(matrix, self.selected)
         return self.vectors.T @ (self.vectors.T @ matrix).T
 
     def project_diagonal(self, diagonal: np.ndarray) -> np.ndarray:

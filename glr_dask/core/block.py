@@ -97,6 +97,11 @@ class Block:
         parts = {name: select(getattr(self, name)) for name in _ROW_FIELDS}
         return Block(n_rows, share=self.share * n_rows / max(self.n_rows, 1), **parts)
 
+    def tiles(self, n_rows: int) -> Iterator[Block]:
+        if n_rows >= self.n_rows:
+            return iter([self])
+        return (self.take(slice(start, start + n_rows)) for start in range(0, self.n_rows, n_rows))
+
     def stacked(self) -> Block:
         """With the variables in one strip, which makes the block quick to cut many times."""
         if len(self.numbers) < 2:
@@ -126,9 +131,12 @@ class Block:
                 return sp.vstack(parts, format="csr")
             return None if parts[0] is None else np.concatenate(parts, axis=-1)
 
+        if len(blocks) == 1:
+            return blocks[0]
         blocks = [block.stacked() for block in blocks]
         parts = {name: join([getattr(block, name) for block in blocks]) for name in _ROW_FIELDS}
-        return Block(sum(block.n_rows for block in blocks), **parts)
+        n_rows, share = sum(b.n_rows for b in blocks), sum(b.share for b in blocks)
+        return Block(n_rows, share=share, **parts)
 
 
 _ROW_FIELDS = [field.name for field in fields(Block) if field.name not in ("n_rows", "share")]

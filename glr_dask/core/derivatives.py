@@ -18,8 +18,8 @@ from glr_dask.core.block import Block
 from glr_dask.core.families import Family, Multinomial
 from glr_dask.core.gram import Gram
 from glr_dask.core.layout import CONSTANT, Layout
-from glr_dask.core.matrix import Matrix
-from glr_dask.summing import add
+from glr_dask.core.matrix import Matrix, cache_tiles
+from glr_dask.summing import add, total
 
 _BATCH_CELLS = 1 << 21  # How many values of η to compute with one matrix product.
 
@@ -113,6 +113,11 @@ class Likelihood:
 
     def answer(self, probes: Sequence[Probe], block: Block, rows: Matrix | None = None) -> list:
         """The block's `Derivatives` at each probe. `rows` is its matrix, if already built."""
+        if rows is not None:
+            return self._answer_tile(probes, block, rows)
+        return total(self._answer_tile(probes, t, None) for t in cache_tiles(block, self.layout))
+
+    def _answer_tile(self, probes: Sequence[Probe], block: Block, rows: Matrix | None) -> list:
         answers: list[Derivatives | None] = [None] * len(probes)
         alike: dict[tuple[int, int], list[int]] = {}
         for i, probe in enumerate(probes):

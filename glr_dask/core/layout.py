@@ -43,6 +43,13 @@ def dense(matrix: Operator) -> np.ndarray:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
+def submatrix(matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Some rows and the same columns. Read only: the leading ones come as a view."""
+    if np.array_equal(columns, np.arange(len(columns))):
+        return matrix[: len(columns), : len(columns)]
+    return matrix.take(columns, axis=0).take(columns, axis=1)
+
+
 def divisors(monomial: Monomial) -> Iterator[tuple[Monomial, Monomial, int]]:
     """The binomial expansion: each divisor, with its cofactor and its coefficient."""
     powers = Counter(monomial)

@@ -98,7 +98,7 @@ class LeastSquares:
     def solve(self, start: np.ndarray | None = None) -> tuple[np.ndarray, bool]:
         """The optimum for each target, and whether it was reached."""
         problem = self.problem
-        if problem.penalty.smooth.all():
+        if problem.penalty.is_smooth:
             return self.origin + self.inverse.solve(self.right), True
         return self.solve_with(problem.penalty, self.curvature(problem.penalty), start)
 

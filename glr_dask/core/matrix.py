@@ -61,6 +61,18 @@ class Matrix:
                 columns = slice(span.start + slot, span.stop, len(factor.monomials))
                 yield columns, cells, self.dense[column] if column else None
 
+    @staticmethod
+    def predictor(block: Block, layout: Layout, weights: np.ndarray) -> np.ndarray:
+        """`of(...).times(weights)`, straight from a plain array if no large mean cancels digits."""
+        if len(block.numbers) == 1 and layout.width == 1 + len(layout.centre):
+            slopes = weights[:, 1:]
+            eta = slopes @ block.numbers[0]
+            eta += (weights[:, 0] - slopes @ layout.centre)[:, None]
+            spread = np.ptp(eta[:, :1000], axis=1) if block.n_rows else 0.0
+            if (np.abs(slopes) @ np.abs(layout.centre) < 100 * spread).all():
+                return eta
+        return Matrix.of(block, layout).times(weights)
+
     def times(self, weights: np.ndarray) -> np.ndarray:
         """Uw for each row w of `weights`: (k, columns) to (k, rows)."""
         shape = self.layout.shape
@@ -141,6 +153,13 @@ class Matrix:
             for f, cells in zip(shape.factors, self.cells, strict=True)
         ]
         return Gram(square, *factor_blocks(factors, self.dense, self.sparse, weight))
+
+
+def cache_tiles(block: Block, layout: Layout) -> Iterator[Block]:
+    """Pieces whose centred copy stays in the cache, unless cutting costs more than that saves."""
+    if layout.width > 100 or len(block.numbers) > 32:
+        return iter([block])
+    return block.tiles(min(2 * _TILE_CELLS // layout.width, 1 << 15))
 
 
 def _weighted_square(dense: np.ndarray, weight: np.ndarray, rough: bool) -> np.ndarray:

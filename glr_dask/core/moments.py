@@ -10,8 +10,9 @@ from glr_dask.core.block import Block
 from glr_dask.core.gram import Gram
 from glr_dask.core.layout import Layout, Shape, dense
 from glr_dask.core.levels import union
-from glr_dask.core.matrix import Matrix
+from glr_dask.core.matrix import Matrix, cache_tiles
 from glr_dask.errors import DataError, NotFiniteError, TooManyError, TooWideError
+from glr_dask.summing import total
 
 MAX_WIDTH = 6_000
 """The most columns of a square matrix, which then takes 288 MB."""
@@ -58,7 +59,9 @@ class Moments:
     def of(block: Block, shape: Shape, limit: int = MAX_WIDTH) -> Moments:
         layout = layout_of(block, shape)
         require_width(layout, limit)
-        gram = Matrix.of(block, layout).gram(block.weight)
+        gram = total(
+            Matrix.of(tile, layout).gram(tile.weight) for tile in cache_tiles(block, layout)
+        )
         require_finite(np.diagonal(gram.square), shape)
         log_weight = 0.0 if block.weight is None else float(np.log(block.weight).sum())
         return Moments(layout, gram, block.n_rows, log_weight, limit)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -47,6 +48,10 @@ class Penalty:
     def smooth(self) -> np.ndarray:
         """Coefficients with no kink and no bound."""
         return (self.l1 == 0) & ~self.bounded
+
+    @cached_property
+    def is_smooth(self) -> bool:
+        return bool(self.smooth.all())
 
     @property
     def weightless(self) -> np.ndarray:

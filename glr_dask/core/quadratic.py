@@ -46,8 +46,9 @@ class DenseCurvature:
 
     def solve(self, moving: np.ndarray, right: np.ndarray) -> np.ndarray:
         # A trace of damping turns a singular direction into a long step to the nearest kink.
+        everything = len(moving) == len(self.matrix)
         for damping in (1e-13, 1e-10, 1e-7, 1e-4, 1.0):
-            system = self.matrix.take(moving, axis=0).take(moving, axis=1)
+            system = self.matrix.copy() if everything else self.matrix[moving].take(moving, axis=1)
             system.flat[:: len(moving) + 1] += damping * self.scale[moving] ** 2
             _, solution, failed = dposv(system.T, right, overwrite_a=True)
             if not failed:
@@ -66,6 +67,8 @@ def minimise(
 
     Returns `start + d`, and whether that is the optimum. The penalty's L2 part must be in H.
     """
+    if len(start) and penalty.is_smooth:
+        return start - curvature.solve(np.arange(len(start)), slope), True
     point, scale = start, curvature.scale
     noise = _NOISE * (np.abs(slope) + penalty.l1 + scale * np.abs(slope / scale).max(initial=0))
     solved = False

@@ -16,6 +16,7 @@ from glr_dask.core.matrix import Matrix
 from glr_dask.summing import total
 
 _EPS = np.finfo(float).eps
+_SKETCH = 32
 _TILE_ROWS = 8_192  # The many temporaries of compensated arithmetic should stay in the cache.
 
 
@@ -34,7 +35,12 @@ def relative_errors(
     axes are targets or groups. A coefficient that is near zero by chance has few correct digits in
     any fit, so it counts only if the design amplifies errors and others suffer too.
     """
-    sensitivity = np.linalg.norm(raw_root @ (root * norms[..., None]).mT, axis=-1)
+    scaled = (root * norms[..., None]).mT
+    if scaled.shape[-1] > 4 * _SKETCH:  # Random combinations estimate the rows' norms well enough.
+        scaled = scaled @ np.random.default_rng(0).normal(
+            0, _SKETCH**-0.5, (norms.shape[-1], _SKETCH)
+        )
+    sensitivity = np.linalg.norm(raw_root @ scaled, axis=-1)
     errors = _EPS * sensitivity * scatter[..., None]
     spread = np.linalg.norm(raw_root, axis=-1)
     amplified = sensitivity * norms > 100
@@ -49,7 +55,7 @@ def relative_errors(
 def expected_error(system: LeastSquares, points: np.ndarray) -> float:
     """`relative_errors` for the worst target of a solved problem."""
     problem, products = system.problem, system.products
-    if not problem.penalty.smooth.all() or not points.size:
+    if not problem.penalty.is_smooth or not points.size:
         return 0.0
     basis, root = problem.basis, system.inverse.root
     norms = np.sqrt(basis.project_diagonal(np.diagonal(products.uu).clip(0)))
@@ -73,8 +79,7 @@ class Residuals:
 
     @staticmethod
     def of(block: Block, layout: Layout, weights: Double) -> Residuals:
-        tiles = (slice(start, start + _TILE_ROWS) for start in range(0, block.n_rows, _TILE_ROWS))
-        return total(_of_tile(block.take(tile), layout, weights) for tile in tiles)
+        return total(_of_tile(tile, layout, weights) for tile in block.tiles(_TILE_ROWS))
 
 
 def _of_tile(block: Block, layout: Layout, weights: Double) -> Residuals:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NoReturn
@@ -29,6 +29,7 @@ from glr_dask.sources.columns import (
     type_of,
 )
 from glr_dask.sources.source import Chunk
+from glr_dask.summing import add, total
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Tally:
         return Tally(
             self.n_rows + other.n_rows,
             self.n_dropped + other.n_dropped,
-            dict(Counter(self.missing_by_column) + Counter(other.missing_by_column)),
+            add(dict(self.missing_by_column), dict(other.missing_by_column)),
             (self.checksum + other.checksum) % 2**64,
         )
 
@@ -60,6 +61,11 @@ class Encoded:
     @property
     def n_rows(self) -> int:
         return self.block.n_rows
+
+    @staticmethod
+    def joined(parts: Sequence[Encoded]) -> Encoded:
+        blocks = [part.block for part in parts if part.n_rows] or [parts[0].block]
+        return Encoded(Block.concatenate(blocks), total(part.tally for part in parts), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,8 +218,10 @@ class _Reading:
         return self.unchecked
 
     def check_strips(self) -> None:
-        start = 0
-        for strip in self.unchecked:
+        start, strips = 0, self.unchecked
+        if len(strips) > 1 and self.chunk.n_rows < 2_000:  # One call beats many short ones.
+            strips = (np.concatenate(strips, dtype=float),)
+        for strip in strips:
             if not _surely_finite(strip):
                 for j in np.flatnonzero(~np.isfinite(strip).all(axis=1)):
                     self._checked(self.design.shape.variables[start + j], strip[j])

@@ -52,7 +52,7 @@ class ClosedForm:
         points, self.converged = self.system.solve()
         self.points = Double.of(points)
         self.squares: np.ndarray | None = None
-        smooth = bool(self.system.problem.penalty.smooth.all())
+        smooth = self.system.problem.penalty.is_smooth
         self.error = expected_error(self.system, points) if options.refine == "auto" else 0.0
         self.wants_refinement = smooth and bool(self.error or options.refine is True)
 

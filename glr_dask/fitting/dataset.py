@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -20,6 +20,8 @@ from glr_dask.sources.parquet import ParquetSource
 from glr_dask.sources.progress import Progress
 from glr_dask.sources.source import Chunk, Plan, Source
 from glr_dask.summing import total
+
+_FEW_ROWS = 500
 
 Summarise = Callable[[Block], Any]
 
@@ -44,7 +46,24 @@ def summarise_chunks(
         hopeful = False
         return one(chunk)
 
-    return total(map(one, chunks))
+    return total(map(one, _joining_small(encoder, chunks)))
+
+
+def _joining_small(
+    encoder: Encoder, chunks: Iterable[Chunk | Encoded]
+) -> Iterator[Chunk | Encoded]:
+    """A summary has a fixed cost, so the rows of tiny files are summarised together."""
+    small: list[Encoded] = []
+    for chunk in chunks:
+        if chunk.n_rows >= _FEW_ROWS:
+            yield chunk
+            continue
+        small.append(chunk if isinstance(chunk, Encoded) else encoder(chunk))
+        if len(small) == 32:
+            yield Encoded.joined(small)
+            small = []
+    if small:
+        yield Encoded.joined(small)
 
 
 def require_rows(tally: Tally) -> None:

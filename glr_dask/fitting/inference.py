@@ -14,10 +14,11 @@ from glr_dask.core.derivatives import Derivatives, Detail, Likelihood, Probe
 from glr_dask.core.families import Multinomial
 from glr_dask.core.problem import Problem
 from glr_dask.core.rank import Inverse
-from glr_dask.core.scores import ClusterScores, row_products
+from glr_dask.core.scores import row_products
 from glr_dask.design.design import Design
 from glr_dask.design.terms import Terms
 from glr_dask.errors import DataError
+from glr_dask.fitting.cluster_scores import ClusterScores
 from glr_dask.fitting.dataset import Dataset
 from glr_dask.fitting.options import Options
 from glr_dask.models.model import Covariance, Model, Quality, Report

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from glr_dask.core.layout import Layout
+from glr_dask.core.layout import Layout, submatrix
 from glr_dask.core.least_squares import Products
 from glr_dask.core.moments import Margins, Moments
 from glr_dask.core.problem import Problem
@@ -51,7 +51,7 @@ class Joint:
         assert isinstance(self.moments, Moments)
         matrix, x, y = self.moments.matrix(), self.x, self.y
         centre = self.moments.layout.centre[y - 1] if self.classes is None else np.zeros(len(y))
-        uu = matrix.take(x, axis=0).take(x, axis=1)
+        uu = submatrix(matrix, x)
         return Products(uu, matrix[y][:, x], matrix[y, y], centre, self.moments.n_rows)
 
     def problem(

@@ -61,8 +61,8 @@ class Predictor:
             )
         return codes
 
-    def linear(self, block: Block, origin: str) -> tuple[np.ndarray, Matrix]:
-        """η as (outputs, rows), and the working columns."""
+    def linear(self, block: Block, origin: str) -> tuple[np.ndarray, Block]:
+        """η as (outputs, rows), and the block with its levels coded as in `layout`."""
         model, design = self.model, self.encoder.design
         void, categories = np.zeros(block.n_rows, bool), []
         for c, (name, column) in enumerate(
@@ -75,8 +75,7 @@ class Predictor:
             categories.append(Coded(self.layout.levels[c], codes))
         block = replace(block, categories=tuple(categories))
         if model.groups is None or block.key is None:
-            matrix = Matrix.of(block, self.layout)
-            eta = matrix.times(self.weights)
+            eta = Matrix.predictor(block, self.layout, self.weights)
         else:
             keys = _comparable(block.key, model.groups.keys)
             group = self._codes(", ".join(design.roles.keys), *keys, origin)
@@ -84,15 +83,16 @@ class Predictor:
             eta, void = matrix.times_by_row(self.weights, group)[None], void | (group < 0)
         if block.offset is not None:
             eta += block.offset
-        eta[:, void] = np.nan
-        return eta, matrix
+        if void.any():
+            eta[:, void] = np.nan
+        return eta, block
 
     def mean_of(self, eta: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
             return expit(eta) if self.model.design.logit_target else self.model.family.mean(eta)
 
     def _per_row(
-        self, chunk: Chunk, compute: Callable[[np.ndarray, Matrix], np.ndarray]
+        self, chunk: Chunk, compute: Callable[[np.ndarray, Block], np.ndarray]
     ) -> np.ndarray:
         encoded = self.encoder(chunk)
         values = compute(*self.linear(encoded.block, chunk.origin)).T
@@ -109,7 +109,7 @@ class Predictor:
         return values if values.shape[1] > 1 or self.model.design.several_targets else values[:, 0]
 
     def probabilities(self, chunk: Chunk) -> np.ndarray:
-        def compute(eta: np.ndarray, _: Matrix) -> np.ndarray:
+        def compute(eta: np.ndarray, _: Block) -> np.ndarray:
             return self.mean_of(eta if len(eta) > 1 else np.concatenate([-eta, eta]))
 
         return self._per_row(chunk, compute)
@@ -140,7 +140,8 @@ class Predictor:
         covariance = self.model.covariance
         assert covariance is not None
 
-        def compute(eta: np.ndarray, matrix: Matrix) -> np.ndarray:
+        def compute(eta: np.ndarray, block: Block) -> np.ndarray:
+            matrix = Matrix.of(block, self.layout)
             margin = critical * np.sqrt(self._variances(covariance, matrix) + extra_variance)
             ends = self.mean_of(np.concatenate([eta - margin, eta + margin]))
             if self.model.family.link.startswith("inverse"):  # It falls, from a pole at η = 0.

@@ -38,6 +38,10 @@ class _FragmentFile(File):
     def reader(self) -> Any:
         return self.fragment.open()
 
+    def content(self) -> bytes:
+        with self.reader() as opened:
+            return opened.read()
+
     def row_groups(self, count: int) -> list[int]:
         return [group.id for group in self.fragment.row_groups]
 

@@ -27,7 +27,7 @@ class BatchReader:
     """
 
     def __init__(self, footer: Footer, columns: list[str], texts: list[str]) -> None:
-        self.columns, self.mapped, source = columns, None, footer.file.reader()
+        self.columns, self.mapped, source = columns, None, footer.reader()
         if isinstance(source, str) and _buffers_would_grow(source, footer, columns):
             with open(source, "rb") as file:
                 self.mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

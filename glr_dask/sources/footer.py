@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from json import JSONDecodeError
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,6 +18,7 @@ from glr_dask.sources.filesystem import StorageError
 from glr_dask.sources.filters import Condition
 from glr_dask.sources.listing import File, other_format_advice
 
+_SMALL_FILE_BYTES = 1 << 17
 OPEN_OPTIONS = {"pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
 
 
@@ -38,13 +40,19 @@ def reading(file: File) -> Iterator[None]:
 class Footer:
     def __init__(self, file: File) -> None:
         self.file = file
-        with reading(file), pq.ParquetFile(file.reader(), **OPEN_OPTIONS) as opened:
+        with reading(file):
+            self._content = file.content() if file.size <= _SMALL_FILE_BYTES else None
+        with reading(file), pq.ParquetFile(self.reader(), **OPEN_OPTIONS) as opened:
             self.metadata, self.schema = opened.metadata, opened.schema_arrow
             self.stored = self.schema.names
         self.types = dict(zip(self.stored, self.schema.types, strict=True))
         self._stored = Names(self.stored, file.url)
         keys = [key for key in file.keys if loose(key) not in map(loose, self.stored)]
         self.names = Names([*self.stored, *keys], file.url) if keys else self._stored
+
+    def reader(self) -> Any:
+        """What Arrow opens. A small file was fetched whole, in one request."""
+        return self.file.reader() if self._content is None else pa.BufferReader(self._content)
 
     def default_columns(self) -> list[str]:
         with reading(self.file):
@@ -89,7 +97,7 @@ class Footer:
 
     def _finds_a_value(self, name: str) -> bool:
         options = {"metadata": self.metadata, "buffer_size": 1 << 16, **OPEN_OPTIONS}
-        with reading(self.file), pq.ParquetFile(self.file.reader(), **options) as opened:
+        with reading(self.file), pq.ParquetFile(self.reader(), **options) as opened:
             batches = opened.iter_batches(4096, columns=[name], use_threads=False)
             return not all(is_all_missing(batch.column(name)) for batch in batches)
 

@@ -49,6 +49,9 @@ class File:
     def reader(self) -> Any:
         return self.files.reader(self.path, self.size)
 
+    def content(self) -> bytes:
+        return self.files.call("cat_file", self.path)
+
     def row_groups(self, count: int) -> list[int]:
         return list(range(count))
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate, groupby
 from math import ceil
 from typing import Any
 
@@ -73,7 +74,7 @@ class Reader:
         filtered = [condition.column for each in piece.rule for condition in each]
         columns = _FileColumns(self, footer, [*self.request.columns, *filtered])
         sizes = [metadata.row_group(g).num_rows for g in range(metadata.num_row_groups)]
-        starts = np.cumsum([0, *sizes]).tolist()
+        starts = list(accumulate(sizes, initial=0))
         stream = f"{sorted(file.keys.items())}/{posixpath.basename(file.path)}"
         with closing(BatchReader(footer, columns.stored, columns.texts)) as opened:
             for run in _runs(_row_groups(piece, footer)):
@@ -163,5 +164,5 @@ def _row_groups(piece: Piece, footer: Footer) -> list[int]:
 
 def _runs(groups: list[int]) -> list[list[int]]:
     """Consecutive row groups are read together, so that small ones make full batches."""
-    runs = np.split(np.array(groups, int), np.flatnonzero(np.diff(groups) > 1) + 1)
-    return [run.tolist() for run in runs if len(run)]
+    runs = groupby(enumerate(groups), key=lambda pair: pair[1] - pair[0])
+    return [[group for _, group in run] for _, run in runs]
