@@ -48,7 +48,7 @@ NIST = "norris pontius noint1 noint2 filip longley wampler1 wampler2 wampler3 wa
 @pytest.mark.parametrize(("refine", "least"), [("auto", 10), (True, 13)])
 def test_nist(shared_data, tmp_path, name, files, refine, least):
     facts = json.loads((shared_data / "nist/certified.json").read_text())[name]
-    frame = pd.read_csv(shared_data / f"nist/{name}.csv", float_precision="round_trip")
+    frame = pd.read_csv(shared_data / f"nist/{name}.csv", dtype=str).map(float)
     model = glr.LinearRegression(
         degree=facts["degree"], fit_intercept=facts["intercept"], refine=refine
     ).fit(write_files(frame, tmp_path, files), "y")

@@ -1,5 +1,7 @@
 """Fits by steps: few passes, awkward data, and honest endings."""
 
+import itertools
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -204,8 +206,10 @@ def test_levels_in_place_of_the_intercept_beside_a_large_mean(solver):
 
 
 def test_rows_that_change_before_a_refinement_are_detected():
-    frame = sample_frame().assign(twin=lambda f: f.a + 1e-5 * f.b)
-    changing = dd.from_pandas(frame, 3).map_partitions(lambda part: part.sample(frac=0.5))
+    frame, seeds = sample_frame().assign(twin=lambda f: f.a + 1e-4 * f.b), itertools.count()
+    changing = dd.from_pandas(frame, 1).map_partitions(
+        lambda part: part.sample(frac=0.5, random_state=next(seeds)), meta=frame
+    )
     with pytest.raises(glr.DataError, match="other rows"):
         glr.LinearRegression(features=["a", "twin"]).fit(changing, "y")
 

@@ -157,9 +157,11 @@ class Matrix:
 
 def cache_tiles(block: Block, layout: Layout) -> Iterator[Block]:
     """Pieces whose centred copy stays in the cache, unless cutting costs more than that saves."""
-    if layout.width > 100 or len(block.numbers) > 32:
+    if layout.width > 100:
         return iter([block])
-    return block.tiles(min(2 * _TILE_CELLS // layout.width, 1 << 15))
+    # Each strip costs a call for each tile, so many strips need long tiles.
+    n_rows = max(2 * _TILE_CELLS // layout.width, 256 * len(block.numbers))
+    return block.tiles(min(n_rows, 1 << 15))
 
 
 def _weighted_square(dense: np.ndarray, weight: np.ndarray, rough: bool) -> np.ndarray:

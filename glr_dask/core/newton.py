@@ -13,6 +13,7 @@ from glr_dask.core.quadratic import DenseCurvature, minimise
 from glr_dask.core.separation import StepWatch, stranded_terms
 
 _NEAR = 1e-2  # After a step this small, the next pass is likely to be the last.
+_DAMPINGS = np.logspace(-18, -2, 9)
 _ROUGH_STEPS = 3  # A fit that takes longer may be ill-conditioned, and gets float64 curvature.
 
 
@@ -81,7 +82,7 @@ def _trusted_step(
     Shortening the whole step would then stall every other direction.
     """
     step = minimise(curvature, slope, point, problem.limits)[0] - point
-    for damping in (1e-8, 1e-6, 1e-4, 1e-3, 1e-2):
+    for damping in _DAMPINGS:
         if problem.size(step) <= 10 + problem.size(point) or problem.gram is None:
             break
         damped = DenseCurvature.of(curvature.matrix + problem.even_curvature(damping * scale))

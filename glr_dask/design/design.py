@@ -13,7 +13,7 @@ from glr_dask.sources.source import Request
 
 LABEL = "<label>"
 
-_BATCH_CELLS = 1_700_000  # Smaller batches spend their time in Python, larger ones out of cache.
+_BATCH_CELLS = 3_400_000  # With smaller batches, threads spend their time waiting for the GIL.
 
 
 def is_array(name: str) -> bool:
@@ -105,11 +105,11 @@ class Design:
         numbers = [*self.shape.variables, *self.roles.numbers]
         categories = [*self.shape.categoricals, *self.roles.categories]
         columns = [*(column for name in numbers for column in self.inputs(name)), *categories]
-        width = self.shape.n_dense + len(categories) + 1
+        width = self.shape.n_dense + 2 + len(categories) // 8
         return Request(
             (*dict.fromkeys(columns), *self.shape.sparse),
             frozenset(categories),
-            batch_rows=min(max(_BATCH_CELLS // width, 4096), 1 << 17),
+            batch_rows=min(max(_BATCH_CELLS // width, 4096), 1 << 18),
             uniform=not self.features_given,
         )
 
