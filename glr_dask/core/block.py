@@ -108,13 +108,23 @@ class Block:
             return self
         return replace(self, numbers=(np.concatenate(self.numbers, dtype=float),))
 
+    def gathered(self, rows: np.ndarray) -> Block:
+        """`take(rows).stacked()`, with one copy of the variables in place of two."""
+        if len(self.numbers) < 2:
+            return self.take(rows)
+        columns = [column for strip in self.numbers for column in strip]
+        stack = np.empty((len(columns), len(rows)))
+        for column, place in zip(columns, stack, strict=True):
+            np.take(column.astype(float, copy=False), rows, out=place, mode="clip")  # Unbuffered.
+        return replace(replace(self, numbers=()).take(rows), numbers=(stack,))
+
     def by_key(self) -> Iterator[tuple[Any, Block]]:
         """The rows of each fold or group. Rows with no key all have the key None."""
         if self.key is None:
             yield None, self
             return
         order, counts = self.key.runs()
-        ordered = self.stacked().take(order)
+        ordered = self.gathered(order)
         ends = np.cumsum(counts).tolist()
         for key, count, end in zip(self.key.levels.tolist(), counts.tolist(), ends, strict=True):
             if count:

@@ -92,6 +92,12 @@ class Problem:
         spreads = np.sqrt(basis.project_diagonal(sizes**2))
         return _pose(layout, columns, penalty, kept, basis, sizes, spreads, weight, n_rows)
 
+    def on_more_rows(self, n_rows: int, weight: float) -> Problem:
+        """The problem of more rows that are like its own."""
+        assert self.gram is not None and self.noise is not None
+        gram, noise = (sums * (weight / self.weight) for sums in (self.gram, self.noise))
+        return replace(self, n_rows=n_rows, weight=weight, gram=gram, noise=noise, inverse=None)
+
     @cached_property
     def limits(self) -> Penalty:
         """The penalty on a point. Of several classes, the first is the reference of loose terms."""

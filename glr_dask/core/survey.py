@@ -15,6 +15,8 @@ from glr_dask.errors import DataError
 
 MAX_CLASSES = 1_000
 
+_SAMPLE_CELLS = 4_000_000
+
 
 @dataclass(frozen=True, eq=False)
 class Survey:
@@ -39,13 +41,13 @@ class Survey:
 
 @dataclass(frozen=True, eq=False)
 class Surveyor:
-    """With no width `limit`, only margins are kept. `sample_rows` is for the whole dataset."""
+    """With no width `limit`, only margins are kept. `sampling` scales the sample's size."""
 
     shape: Shape
     family: Family
     frequency: bool
     limit: int | None
-    sample_rows: int = 0
+    sampling: float = 0.0
 
     def __call__(self, block: Block) -> Survey:
         least_squares = self.family.least_squares
@@ -56,27 +58,29 @@ class Surveyor:
         moments = (
             Margins.of(joint, self.shape) if limit is None else Moments.of(joint, self.shape, limit)
         )
-        term, exposure = 0.0, np.log(moments.weight)
-        if block.targets:
-            term = self._likelihood_term(block)
+        exposure = np.log(moments.weight)
         if block.offset is not None and not least_squares:
             exposure = logsumexp(block.offset, b=block.weight)
-        return Survey(moments, float(term), float(exposure), self._sample(block))
+        return Survey(moments, self.likelihood_term(block), float(exposure), self.sample(block))
 
-    def _likelihood_term(self, block: Block) -> float:
+    def likelihood_term(self, block: Block) -> float:
+        if not block.targets:
+            return 0.0
         if block.weight is not None and not self.frequency:
-            return self.family.likelihood_term(block.targets[0], block.weight).sum()
+            return float(self.family.likelihood_term(block.targets[0], block.weight).sum())
         rows = replace(block, offset=None).tallied()
-        return rows.weighted(self.family.likelihood_term(rows.targets[0], 1.0)).sum()
+        return float(rows.weighted(self.family.likelihood_term(rows.targets[0], 1.0)).sum())
 
-    def _sample(self, block: Block) -> tuple[Block, ...]:
+    def sample(self, block: Block) -> tuple[Block, ...]:
         """One row from each of some equal runs, weighted to stand for its run."""
-        count = min(int(np.ceil(self.sample_rows * block.share)), block.n_rows // 8)
+        width = self.shape.n_dense + 2 * len(self.shape.factors) + len(self.shape.sparse) // 50
+        wanted = _SAMPLE_CELLS // width * self.sampling * block.share
+        count = min(int(np.ceil(wanted)), block.n_rows // 8)
         if not count:
             return ()
         run = block.n_rows / count
         rows = (np.arange(count) + np.random.default_rng(block.n_rows).random(count)) * run
-        sample = block.take(rows.astype(np.intp)).stacked()
+        sample = block.gathered(rows.astype(np.intp))
         weight = sample.weighted(np.full(count, run))
         return (replace(sample, weight=weight, key=None, cluster=None),)
 

@@ -22,6 +22,8 @@ from glr_dask.sources.source import Chunk, Plan, Source
 from glr_dask.summing import total
 
 _FEW_ROWS = 500
+_HEAD_BYTES = 512 << 20  # Less Parquet than this has no head that is both small and telling.
+_HEAD_PARTS = 32
 
 Summarise = Callable[[Block], Any]
 
@@ -79,6 +81,7 @@ class Dataset(ExitStack):
     """Leaving its context frees whatever was kept in memory."""
 
     takes_samples = True
+    share = 1.0  # Roughly its part of all the source's rows.
 
     def __init__(
         self, source: Source, encoder: Encoder, progress: bool | str, persist: bool
@@ -107,6 +110,22 @@ class Dataset(ExitStack):
         self.close()
         self.encoder, self.tally = encoder, None
 
+    def head(self) -> Dataset | None:
+        """A tenth or less of a large Parquet source, in parts that are spread evenly through it."""
+        source = self.source
+        if not (self.takes_samples and isinstance(source, ParquetSource)):
+            return None
+        if sum(piece.file.size for piece in source.pieces) < _HEAD_BYTES:
+            return None
+        plan = source.plan(self.design.request())
+        count = min(max(len(plan.parts) // 10, 2), _HEAD_PARTS)
+        stride = len(plan.parts) // count
+        if stride < 6:
+            return None
+        parts = plan.parts[stride // 2 :: stride][:count]
+        share = sum(part.size for part in parts) / sum(part.size for part in plan.parts)
+        return _Head(self, replace(plan, parts=parts), share)
+
     def plan(self) -> Plan:
         if self._client is not None:  # Or Dask would go on quietly, on this machine's threads.
             require_connected(self._client)
@@ -133,12 +152,15 @@ class Dataset(ExitStack):
     def _read(self, name: str, summarise: Summarise, finish: Any) -> list[Any]:
         if not self.n_passes:
             self.close()
-        plan, label = self.plan(), f"pass {self.n_passes + 1} ({name})"
-        with Progress(label, self.progress, self._started) as progress:
+        plan = self.plan()
+        with Progress(self._label(name), self.progress, self._started) as progress:
             hopeful = self.tally is None or not self.tally.n_dropped
             job = partial(summarise_chunks, self.encoder, summarise, hopeful)
             result = reduce(plan, job, name, progress, finish and partial(_finish, finish))
         return result or [Tally(), None]
+
+    def _label(self, name: str) -> str:
+        return f"pass {self.n_passes + 1} ({name})"
 
     def note_rows(self, tally: Tally) -> None:
         if self.tally is not None and tally != self.tally:
@@ -165,6 +187,15 @@ class Dataset(ExitStack):
             paths = list(source.roots)
             report = replace(report, files_read=len(source.pieces), paths=paths, filters=filters)
         return replace(report, n_passes=self.n_passes, notes=self.notes)
+
+
+class _Head(Dataset):
+    def __init__(self, whole: Dataset, plan: Plan, share: float) -> None:
+        super().__init__(whole.source, whole.encoder, whole.progress, persist=False)
+        self._client, self._plan, self.share = check_cluster(plan), plan, share
+
+    def _label(self, name: str) -> str:
+        return f"sample ({name})"
 
 
 def with_tally(report: Report, tally: Tally) -> Report:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from glr_dask.core.derivatives import Detail, Likelihood, Probe, Solver, run, together
+from glr_dask.core.derivatives import Derivatives, Detail, Likelihood, Probe, Solver, run, together
 from glr_dask.core.keyed import Keyed, keyed
 from glr_dask.core.levels import label
 from glr_dask.core.moments import MAX_WIDTH
@@ -19,13 +19,13 @@ from glr_dask.core.survey import Survey, Surveyor
 from glr_dask.design.design import Design
 from glr_dask.errors import DataError, TooWideError, listing
 from glr_dask.fitting.dataset import Dataset
+from glr_dask.fitting.head_start import head_start
 from glr_dask.fitting.inference import Fit, bread
 from glr_dask.fitting.options import Options
 from glr_dask.fitting.posing import Joint
 from glr_dask.fitting.starting import Pilot, Setup
 from glr_dask.summing import total
 
-_SAMPLE_CELLS = 4_000_000
 _NARROW = 500  # Up to this width, even gradient steps can afford a Gram matrix to find aliases.
 
 
@@ -35,10 +35,9 @@ def survey(
     """The first pass: a `Survey` for each key, passed through `finish` on a worker."""
     shape, gradient = dataset.design.joint_shape, options.solver == "gradient"
     sample = sample and dataset.takes_samples and not gradient
-    rows = _SAMPLE_CELLS // (shape.n_dense + 2 * len(shape.factors) + len(shape.sparse) // 50)
 
     def gather(limit: int | None, finish: Any) -> Any:
-        surveyor = Surveyor(shape, options.family, options.frequency, limit, rows * sample)
+        surveyor = Surveyor(shape, options.family, options.frequency, limit, float(sample))
         recipe = [options.frequency, limit]
         return dataset.summary("survey", partial(keyed, surveyor), recipe, partial(_unwrap, finish))
 
@@ -71,11 +70,14 @@ def _balanced_weights(design: Design, surveys: dict[Any, Survey]) -> dict[str, f
 
 
 def fit_iteratively(dataset: Dataset, options: Options, previous: dict[str, Any] | None) -> Fit:
-    prepare = partial(_prepare, dataset.design, options, previous)
-    prepared = survey(dataset, options, prepare, sample=previous is None)
-    require_known_classes(options, prepared[0][0].likelihood)
-    solver = together([solve(setup, start) for setup, start in prepared])
-    return _joined(run(solver, partial(answer, dataset, prepared[0][0].likelihood)))
+    if previous is None and (ahead := head_start(dataset, options)):
+        setup, solvers = ahead.setup, [solve(ahead.setup, ahead.start, ahead.sums)]
+    else:
+        prepare = partial(_prepare, dataset.design, options, previous)
+        prepared = survey(dataset, options, prepare, sample=previous is None)
+        setup, solvers = prepared[0][0], [solve(*each) for each in prepared]
+    require_known_classes(options, setup.likelihood)
+    return _joined(run(together(solvers), partial(answer, dataset, setup.likelihood)))
 
 
 def require_known_classes(options: Options, likelihood: Likelihood) -> None:
@@ -115,18 +117,16 @@ def pass_name(probes: Sequence[Probe]) -> str:
     return "gradient-step" if first_order else "newton-step"
 
 
-def solve(setup: Setup, start: np.ndarray) -> Solver[Fit]:
-    """Fit a model and, in the same passes, its null model."""
+def solve(setup: Setup, start: np.ndarray, known: list[Derivatives] | None = None) -> Solver[Fit]:
+    """Fit a model and, in the same passes, its null model. `known` answers the first probes."""
     problem, null, stepper = setup.problem, setup.null, setup.stepper
-    null_start = setup.null_start * problem.intercept
-    first = stepper.first_detail()
-    sums, null_sums = yield [problem.probe(start, first), null.probe(null_start, Detail.EXACT)]
+    sums, null_sums = known or (yield setup.first_probes(start))
     baseline = null_sums.loss / problem.weight
     zero_is_safe = not problem.intercept and np.isfinite(baseline)
     safe = problem.feasible(0 * start) if zero_is_safe else setup.start
     if problem.objective(start, sums) > baseline * 1.001 and not np.array_equal(start, safe):
         start = safe  # A bad sample, or a stale warm start, costs this one pass.
-        (sums,) = yield [problem.probe(start, first)]
+        (sums,) = yield [problem.probe(start, stepper.first_detail())]
     if not np.isfinite(problem.objective(start, sums)):
         raise DataError(
             f"The {setup.likelihood.family.link} link has no valid starting point on this data. "
@@ -135,7 +135,7 @@ def solve(setup: Setup, start: np.ndarray) -> Solver[Fit]:
 
     solvers = [stepper.solve(problem, start, sums)]
     if problem.intercept:
-        solvers.append(Newton(1e-6, 50).solve(null, null_start, null_sums))
+        solvers.append(setup.null_stepper.solve(null, setup.null_start, null_sums))
     solution, *null_solution = yield from together(solvers)
     null_loss = null_solution[0].loss(null) if null_solution else null_sums.loss
     return describe(setup, solution, null_loss)

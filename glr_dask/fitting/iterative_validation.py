@@ -158,7 +158,7 @@ def _null_loss(setup: Setup) -> Solver[float]:
     if not setup.problem.intercept:
         (sums,) = yield [setup.null.probe(0 * setup.null_start, Detail.NONE)]
         return sums.loss
-    return (yield from descend(Newton(1e-6, 50), setup.null, setup.null_start)).loss(setup.null)
+    return (yield from descend(setup.null_stepper, setup.null, setup.null_start)).loss(setup.null)
 
 
 def _largest_useful_l1(setup: Setup) -> Solver[float]:

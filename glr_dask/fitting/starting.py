@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from glr_dask.core.block import Block
-from glr_dask.core.derivatives import Derivatives, Likelihood, Probe, response, run
+from glr_dask.core.derivatives import Derivatives, Detail, Likelihood, Probe, response, run
 from glr_dask.core.families import MULTINOMIAL, Multinomial
 from glr_dask.core.gradient import Gradient, descend
 from glr_dask.core.layout import CONSTANT
@@ -41,6 +41,7 @@ class Setup:
     null_start: np.ndarray
     start: np.ndarray
     likelihood_term: float
+    null_stepper: Newton = Newton(1e-6, 50)
 
     @staticmethod
     def of(
@@ -81,6 +82,13 @@ class Setup:
             start,
             survey.likelihood_term,
         )
+
+    def first_probes(self, start: np.ndarray) -> list[Probe]:
+        """Of the model, and of its null model."""
+        return [
+            self.problem.probe(start, self.stepper.first_detail()),
+            self.null.probe(self.null_start * self.problem.intercept, Detail.EXACT),
+        ]
 
     def warm(self, previous: dict[str, Any] | None) -> np.ndarray | None:
         """The point of an earlier fit's coefficients, matched by the terms' names."""
