@@ -12,6 +12,7 @@ from typing import Any, cast
 from uuid import uuid4
 
 import cloudpickle
+import dask.config
 import dask.threaded
 from dask.base import get_scheduler
 from dask.task_spec import Task, TaskRef
@@ -158,7 +159,9 @@ class _Graph:
             keys = [key for group in groups for key in group]
             cluster.compute(self.client, self.tasks, keys, arrive)
             return
-        chosen = None if self.plan.in_memory else get_scheduler()
+        # Asked when none is configured, Dask would import `distributed` to look for a client.
+        is_configured = not self.plan.in_memory and dask.config.get("scheduler", None)
+        chosen = get_scheduler() if is_configured else None
         with one_blas_thread():  # Once for the pass, instead of at every task.
             local.compute(chosen or dask.threaded.get, self.tasks, groups, arrive)
 
