@@ -244,3 +244,9 @@ def test_fuzzed_filters_end_in_a_result_or_a_message(job):
         )
 
     check()
+
+
+@pytest.mark.parametrize("text", ["g not in a and z in 1", "g in a,b OR z not in 1,2"])
+def test_two_memberships_are_not_one_filter(text):
+    with pytest.raises(ValueError, match="not one condition"):
+        parsing.parse_filter(text)

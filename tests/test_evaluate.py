@@ -97,3 +97,9 @@ def test_one_class_has_no_auc_and_no_rows_are_an_error():
     assert np.isnan(model.evaluate(TEST[TEST.label == 1])["auc"])
     with pytest.raises(glr.DataError, match="no rows"):
         model.evaluate(TEST[:0])
+
+
+def test_a_target_with_none_of_the_classes_is_refused():
+    model = glr.LogisticRegression(features=["a"]).fit(sample_frame(), "c")
+    with pytest.raises(glr.DataError, match="classes"):
+        model.evaluate(sample_frame(), "count")

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import cloudpickle
 import dask
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -206,3 +207,14 @@ def test_log_lines_take_the_place_of_the_bar(scheduler, data, caplog, monkeypatc
     shares = [int(re.fullmatch(pattern, line)[1]) for line in during]
     assert len(shares) == 4 and shares == sorted(set(shares)) and shares[-1] == 100
     assert last.startswith("pass 1 (moments): 100%, 2,800 rows in")
+
+
+def test_arrays_from_separate_runs_of_a_shuffle_are_refused():
+    frame = sample_frame().assign(y=lambda f: 2 * f.a)
+    shuffled, model = dd.from_pandas(frame, npartitions=4).shuffle("c"), glr.LinearRegression()
+    for x, y in [(shuffled[["a"]].values, shuffled.y.values), (shuffled[["a"]], frame.y)]:
+        with pytest.raises(glr.DataError, match="shuffle"):
+            model.fit(x, y)
+    assert_allclose(model.fit(shuffled[["a"]], shuffled.y).coef_, [2])
+    kept = shuffled.persist()
+    assert_allclose(model.fit(kept[["a"]].values, kept.y.values).coef_, [2])

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import glr_dask as glr
-from tests.helpers import write_files
+from tests.helpers import sample_frame, write_files
 from tests.input_helpers import FRAME, assert_like, write_tables
 
 CUTS = {"north": "Fair & 5%", "south": "Très=bon", "west": "Very Good"}
@@ -242,3 +242,17 @@ def test_a_dangling_link_and_a_hudi_table(tmp_path):
     assert_refused(tmp_path / "links", "gone.parquet is a link to nothing")
     (write_files(FRAME, tmp_path / "table") / ".hoodie").mkdir()
     assert_refused(tmp_path / "table", "Hudi table")
+
+
+def test_the_files_of_a_delta_table_are_refused_in_any_form(tmp_path):
+    for _ in range(2):
+        deltalake.write_deltalake(tmp_path, sample_frame(), mode="overwrite")
+    for data in (sorted(tmp_path.glob("*.parquet")), ds.dataset(tmp_path)):
+        with pytest.raises(glr.DataError, match="Delta table"):
+            glr.LinearRegression(features=["a"]).fit(data, "y")
+
+
+def test_a_link_to_a_listed_file_counts_once(tmp_path):
+    write_files(sample_frame(60), tmp_path, 2)
+    (tmp_path / "latest.parquet").symlink_to("part-001.parquet")
+    assert glr.statistics(tmp_path, "y", features=["a"]).n_rows == 60

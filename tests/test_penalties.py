@@ -219,3 +219,9 @@ def test_the_documented_conversions():
     ones = np.c_[np.ones(n), x]
     homogeneous = np.linalg.solve(ones.T @ ones + 3 * np.eye(5), ones.T @ y)
     assert_allclose(glr.Ridge(3, fit_intercept=False).fit(ones, y).coef_, homogeneous)
+
+
+def test_bounds_outside_the_norm_limit_are_refused():
+    model = glr.ConstrainedRegression(max_l1=0.1, features=["a", "b"], bounds={"a": (1, 2)})
+    with pytest.raises(ValueError, match="both the bounds and max_l1"):
+        model.fit(sample_frame(), "y")

@@ -191,7 +191,8 @@ def test_earlier_predictions_need_overwrite(frame, model, data, destination):
     model.predict_parquet(frame[:5], destination, overwrite=True)
     assert len(pd.read_parquet(destination)) == 5
     found = {os.path.basename(p): v for p, v in contents(os.path.dirname(destination)).items()}
-    assert json.loads(found.pop("_SUCCESS"))["files"] == list(found)
+    marker = found.pop("_SUCCESS")
+    assert json.loads(marker)["files"] == list(found) if "://" in destination else not marker
 
 
 def test_local_predictions_that_lost_their_marker_still_need_overwrite(model, data, tmp_path):
@@ -276,3 +277,16 @@ def test_bad_keep(frame, model, tmp_path):
         model.predict_parquet(frame, tmp_path / "scored", keep=["idd"])
     with pytest.raises(ValueError, match="has already"):
         model.predict_parquet(frame.assign(prediction=1), tmp_path / "scored", ["prediction"])
+
+
+def test_polars_reads_the_folder(frame, model, data, tmp_path):
+    model.predict_parquet(data, tmp_path / "scored")
+    assert len(pl.read_parquet(tmp_path / "scored")) == len(frame)
+
+
+def test_overwriting_keeps_the_folder_private(model, data, tmp_path, monkeypatch):
+    (tmp_path / "scored").mkdir(mode=0o700)
+    monkeypatch.chdir(tmp_path / "scored")
+    model.predict_parquet(data, ".", overwrite=True)
+    assert (tmp_path / "scored").stat().st_mode & 0o777 == 0o700
+    assert not list(tmp_path.glob("_glr*"))

@@ -197,3 +197,12 @@ def test_partial_fit_refusals(tmp_path):
     with pytest.raises(ValueError, match="rows again"):
         glr.LinearRegression(features=FEATURES, cov_type="HC0").partial_fit(FRAME, "y")
     assert not hasattr(glr.GLM("poisson"), "partial_fit")
+
+
+@pytest.mark.parametrize("setting", [{"reference": {"c": "west"}}, {"bounds": {"c[west]": (0, 1)}}])
+def test_partial_fit_waits_for_a_level_that_a_setting_names(setting):
+    frame, model = sample_frame(), glr.LinearRegression(features=["a", "c"], **setting)
+    for _, rows in frame.groupby("c"):
+        model.partial_fit(rows, "y")
+    expected = glr.LinearRegression(features=["a", "c"], **setting).fit(frame, "y")
+    assert_allclose(coefficients(model), coefficients(expected), atol=1e-10)

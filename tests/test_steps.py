@@ -222,3 +222,22 @@ def test_sparse_columns_take_the_same_newton_steps_as_dense_ones(strength, class
     sparse, dense = (glr.LogisticRegression(strength).fit(m, labels) for m in (x, x.toarray()))
     assert sparse.report_.solver == "newton"
     assert_allclose(coefficients(sparse), coefficients(dense), atol=1e-6)
+
+
+def test_bounds_of_an_unpenalised_multinomial_hold_against_the_first_class():
+    frame = sample_frame(2_000)
+    free = glr.LogisticRegression(features=["a", "y"]).fit(frame, "c")
+    model = glr.LogisticRegression(features=["a", "y"], bounds={"y": (0, None)}).fit(frame, "c")
+    assert free.coef_[2, 1] < 0 and model.coef_[2, 1] == 0 < model.coef_[1, 1]
+    assert not model.coef_[0].any() and model.intercept_[0] == 0
+
+
+def test_a_multinomial_refuses_an_offset():
+    with pytest.raises(glr.DataError, match="offset"):
+        glr.LogisticRegression(features=["a"]).fit(sample_frame(), "c", offset="b")
+
+
+def test_class_weights_of_0_and_1_name_booleans():
+    frame, model = sample_frame(), glr.LogisticRegression(class_weight={0: 1, 1: 3})
+    expected = coefficients(model.fit(frame[["a"]], frame.label))
+    assert_allclose(coefficients(model.fit(frame[["a"]], frame.label > 0)), expected)

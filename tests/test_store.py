@@ -362,3 +362,12 @@ def test_two_jobs_at_once(days, store, tmp_path):
 def test_the_nightly_example(capsys):
     runpy.run_path(Path(__file__).parents[1] / "examples" / "nightly_job.py", run_name="__main__")
     assert capsys.readouterr().out.count("read 1, reused 13 files") == 2
+
+
+def test_a_list_of_partitions_forgets_the_deleted_ones(tmp_path):
+    for day in range(4):
+        write_files(sample_frame(50, day), tmp_path / "data" / f"day={day}", 1)
+        shutil.rmtree(tmp_path / "data" / f"day={day - 2}", ignore_errors=True)
+        days = sorted((tmp_path / "data").iterdir())
+        glr.LinearRegression(features=["a"]).fit(days, "y", store=tmp_path / "store")
+    assert len(list((tmp_path / "store").rglob("*.glr"))) == 2

@@ -142,6 +142,8 @@ def fit(data: tuple[str, ...], output: str, as_json: bool, **options: Any) -> No
     take = options.pop
     if (options["target"] is None) == (options["formula"] is None):
         raise click.UsageError("Give either --target or --formula.")
+    if options["by"] == []:
+        raise click.UsageError("--by is empty. Name a column, or leave the option out.")
     roles = {"y": take("target"), "sample_weight": take("weights")}
     roles |= {name: take(name) for name in ("offset", "cluster", "store")}
     folds = {name: column for name in ("folds", "groups") if (column := take(name))}

@@ -53,7 +53,12 @@ def parse_filter(text: str) -> tuple[str, str, Any]:
 
 
 def _is_compound(value: str) -> bool:
-    return re.search(r"[<>=]", re.sub(r"'[^']*'|\"[^\"]*\"", "", value)) is not None
+    return (
+        re.search(
+            r"(?i)[<>=]|(\s(and|or)\s|[&|]).*\sin\s", re.sub(r"'[^']*'|\"[^\"]*\"", "", value)
+        )
+        is not None
+    )
 
 
 @dataclass(frozen=True)

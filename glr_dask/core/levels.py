@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,19 +66,31 @@ def same(left: np.ndarray, right: np.ndarray) -> bool:
 def union(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     if same(left, right):
         return left
+    if (left.dtype == object) != (right.dtype == object):
+        left, right = _labels(left), _labels(right)
     merged = np.sort(np.concatenate([left, right]), kind="stable")
     return merged[np.r_[True, merged[1:] != merged[:-1]]]
 
 
 def positions(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """Where each value stands among the levels, or -1. The number 7 matches the text "7"."""
+    """Where each value stands among the levels, or -1. 7 matches "7", and True "true"."""
     if values.dtype != object and levels.dtype != object:
         found = np.searchsorted(levels, values).clip(max=len(levels) - 1)
         return np.where(levels[found] == values, found, -1)
     if values.dtype != levels.dtype:
-        values, levels = (np.array([label(v) for v in side], object) for side in (values, levels))
+        spell = str.capitalize if bool in (values.dtype, levels.dtype) else str
+        values, levels = _labels(values, spell), _labels(levels, spell)
     index = dict(zip(levels, range(len(levels)), strict=True))
     return np.array([index.get(value, -1) for value in values], np.intp)
+
+
+def _labels(levels: np.ndarray, spell: Callable[[str], str] = str) -> np.ndarray:
+    return np.array([spell(label(level)) for level in levels], object)
+
+
+def class_key(level: Any) -> str:
+    """A class as `class_weight` is looked up: as in a dict, True and 1 are the same."""
+    return label(int(level) if isinstance(level, bool | np.bool_) else level)
 
 
 def label(level: Any) -> str:

@@ -100,12 +100,12 @@ class Problem:
 
     @cached_property
     def limits(self) -> Penalty:
-        """The penalty on a point. Of several classes, the first is the reference of loose terms."""
+        """The penalty on a point. Of several classes, the first is 0 for unpenalised terms."""
         if self.n_outputs == 1:
             return self.penalty
         size = len(self.reach)
         limits = self.penalty[np.tile(np.arange(size), self.n_outputs)]
-        pinned = np.flatnonzero(self.penalty.absent)
+        pinned = np.flatnonzero(self.penalty.weightless)
         limits.low[pinned] = limits.high[pinned] = 0.0
         return limits
 
@@ -127,7 +127,7 @@ class Problem:
         """The point nearest to raw coefficients, within the bounds."""
         raw = coefficients[:, self.kept]
         if self.n_outputs > 1:
-            raw = raw - raw[0] * self.penalty.absent
+            raw = raw - raw[0] * self.penalty.weightless
         return self.feasible(self.basis.coordinates(raw).ravel())
 
     def feasible(self, point: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from scipy.special import logit
 
 from glr_dask.core.block import Block
 from glr_dask.core.families import Family
-from glr_dask.core.levels import Coded, label
+from glr_dask.core.levels import Coded, class_key
 from glr_dask.design.design import Design
 from glr_dask.design.hashing import RandomFolds, row_checksum
 from glr_dask.design.levels import LevelWatch
@@ -129,7 +129,7 @@ class Encoder:
         if self.class_weight is None or block.label is None:
             return block
         factors = [
-            self.class_weight.get(label(level), 1.0) for level in block.label.levels.tolist()
+            self.class_weight.get(class_key(level), 1.0) for level in block.label.levels.tolist()
         ]
         return replace(block, weight=block.weighted(np.array([*factors, 1.0])[block.label.codes]))
 
@@ -246,8 +246,9 @@ class _Reading:
 
     def category(self, name: str) -> Coded:
         levels, codes = to_categories(self._column(name, as_number=False))
-        if levels.dtype == float:
-            self._checked(name, levels)
+        if levels.dtype == float and (np.abs(self._checked(name, levels)) > 2**53).any():
+            problem = "has numbers too long for float64 to tell apart as categories."
+            self.refuse(name, f"{problem} Store it as 64-bit integers or as text.")
         if codes.min(initial=0) < 0:
             self._note_missing(name, codes < 0)
         return Coded(levels, codes)

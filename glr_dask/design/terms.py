@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
@@ -11,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from glr_dask.core.layout import Layout, Monomial
-from glr_dask.core.levels import label
+from glr_dask.core.levels import label, positions
 from glr_dask.core.penalty import Penalty
 from glr_dask.design.design import Design, Term
-from glr_dask.errors import DataError, suggestion
+from glr_dask.errors import DataError, listing, suggestion
 from glr_dask.sources.columns import loose
 
 INTERCEPT = "Intercept"
@@ -28,6 +30,7 @@ class Coding:
     reference: Mapping[str, Any] | None = None
     penalty_weights: Mapping[str, float] | None = None
     bounds: Mapping[str, tuple[float | None, float | None]] | None = None
+    provisional: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +45,7 @@ class Terms:
     def of(design: Design, layout: Layout, coding: Coding) -> Terms:
         shape = design.shape
         weights = {_key(name): value for name, value in (coding.penalty_weights or {}).items()}
-        references = _references(layout, coding.reference or {})
+        references = _references(layout, coding)
         names, columns = ([INTERCEPT], [0]) if design.intercept else ([], [])
         spans: dict[str, slice] = {}
         present = {(frozenset(term.categoricals), term.monomial) for term in design.terms}
@@ -70,9 +73,18 @@ class Terms:
             spans[title] = slice(len(names), len(names) + len(cells))
             names += cells
             columns += places
+        _require_distinct(names)
         names += shape.sparse
         places = np.r_[columns, shape.n_dense : shape.n_numeric].astype(np.intp)
         return Terms(names, places, _unit_penalty(names, spans, design.intercept, coding))
+
+
+def _require_distinct(names: list[str]) -> None:
+    if len(set(names)) < len(names):
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        raise DataError(
+            f"Two terms would be named {listing(repeated)}. Rename that column, or leave it out."
+        )
 
 
 def _key(name: str) -> str:
@@ -99,24 +111,25 @@ def _cells(term: Term, layout: Layout, dropped: Mapping[int, int]) -> tuple[list
     return list(map(":".join, product(*map(spellings, term.parts)))), table.ravel().tolist()
 
 
-def _references(layout: Layout, pinned: Mapping[str, Any]) -> list[int]:
+def _references(layout: Layout, coding: Coding) -> list[int]:
     """The position of each categorical's reference level."""
     categoricals = layout.shape.categoricals
     references, known = [0] * len(categoricals), list(map(loose, categoricals))
-    for name, level in pinned.items():
+    for name, level in (coding.reference or {}).items():
         if loose(name) not in known:
             advice = suggestion(name, categoricals) if categoricals else "There are none."
             raise ValueError(
                 f"reference names {name!r}, which is not a categorical feature. {advice}"
             )
         c = categoricals.index(name) if name in categoricals else known.index(loose(name))
-        labels = list(map(label, layout.levels[c].tolist()))
-        if label(level) not in labels:
+        (place,) = positions(np.array([label(level)], object), layout.levels[c])
+        if place < 0 and not coding.provisional:
+            labels = map(label, layout.levels[c].tolist())
             raise DataError(
                 f"The reference level {level!r} is not among the rows used of column {name!r}. "
                 f"{suggestion(label(level), labels)}"
             )
-        references[c] = labels.index(label(level))
+        references[c] = max(int(place), 0)
     return references
 
 
@@ -133,11 +146,14 @@ def _unit_penalty(
         exact: dict[str, Any] = {name: i for i, name in enumerate(names) if i >= intercept}
         exact |= spans
         relaxed = {_key(name): place for name, place in exact.items()}
-        for name in settings:
-            if _key(name) not in relaxed:
-                advice = suggestion(str(name), exact)
+        found = []
+        for name, value in settings.items():
+            is_level = re.sub(r"\[.*?\]", "", _key(name)) in relaxed
+            if _key(name) in relaxed:
+                found.append((exact.get(name, relaxed[_key(name)]), value))
+            elif not (is_level and coding.provisional):
+                advice = "A reference level has none. " * is_level + suggestion(str(name), exact)
                 raise ValueError(f"{parameter} names {name!r}, which is not a term. {advice}")
-        found = [(exact.get(name, relaxed[_key(name)]), value) for name, value in settings.items()]
         return sorted(found, key=lambda entry: isinstance(entry[0], int))
 
     for place, factor in entries("penalty_weights", coding.penalty_weights):

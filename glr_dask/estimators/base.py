@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 
-from glr_dask.core.levels import label
+from glr_dask.core.levels import class_key
 from glr_dask.design.building import Specification, build_design
 from glr_dask.design.design import Roles
 from glr_dask.design.encoding import Encoder
@@ -128,8 +128,8 @@ class Estimator(Results):
         earlier = vars(self).get("_statistics")
         if earlier is None and "model_" in vars(self):
             raise ValueError(
-                "This model holds no statistics of its rows, as after loading, so it cannot be "
-                "extended. Keep glr_dask.Statistics instead: add each batch's, and fit their sum."
+                "This model was loaded or fitted by steps, so it holds no statistics to extend. "
+                "Keep glr_dask.Statistics instead: add each batch's, and fit their sum."
             )
         source, roles = open_data(X, y, sample_weight, offset)
         if earlier is not None and source.array_width is not None:
@@ -137,7 +137,7 @@ class Estimator(Results):
         with self._dataset(source, roles, options) as dataset:
             statistics = gather_statistics(dataset)
         statistics = statistics if earlier is None else earlier + statistics
-        model = fit_statistics(self._narrowed(statistics), options)
+        model = fit_statistics(self._narrowed(statistics), replace(options, provisional=True))
         return self._finish(
             replace(model, report=replace(model.report, n_passes=1)), statistics, started
         )
@@ -163,7 +163,9 @@ class Estimator(Results):
             design = replace(design, several_targets=False)
         factors = None
         if isinstance(options.class_weight, Mapping):
-            factors = {label(name): float(factor) for name, factor in options.class_weight.items()}
+            factors = {
+                class_key(name): float(factor) for name, factor in options.class_weight.items()
+            }
         encoder = Encoder(design, options.family, folds, factors)
         if store is None:
             return Dataset(source, encoder, self.progress, self.persist)

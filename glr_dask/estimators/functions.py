@@ -24,15 +24,21 @@ def statistics(
     offset: Any = None,
     features: Sequence[str] | None = None,
     categorical: Sequence[str] | None = None,
+    reference: Mapping[str, Any] | None = None,
     degree: int = 1,
     formula: str | None = None,
     missing: str = "error",
     progress: bool | str = "auto",
 ) -> Statistics:
-    """Sum the sufficient statistics of some rows in one pass. The arguments are the estimators'."""
+    """Sum the sufficient statistics of some rows in one pass.
+
+    The arguments are the estimators'. Statistics keep every level, so `reference` changes nothing
+    here: it is the estimator that is fitted on them that drops one.
+    """
     estimator = LinearRegression(
         features=features,
         categorical=categorical,
+        reference=reference,
         degree=degree,
         formula=formula,
         missing=missing,

@@ -153,8 +153,14 @@ def constrained(joint: Joint, options: Options) -> Options:
     probe = replace(options, alpha=1.0, l1_ratio=0.5)
     sizes, unit = np.abs(free.fit().coefficients[0]), free.terms.penalty.l1
     scale = joint.margins.deviations[joint.x[free.terms.columns]] if options.standardize else 1.0
-    if unit @ (sizes * scale) <= max_l1 and unit @ (sizes * scale) ** 2 <= max_l2_squared:
+
+    def is_within(sizes: np.ndarray) -> bool:
+        return unit @ (sizes * scale) <= max_l1 and unit @ (sizes * scale) ** 2 <= max_l2_squared
+
+    if is_within(sizes):
         return options
+    if not is_within(np.abs(np.clip(0, free.terms.penalty.low, free.terms.penalty.high))):
+        raise ValueError("No coefficients meet both the bounds and max_l1 or max_l2_squared.")
     terms = Terms.of(joint.design, joint.layout, probe.coding)
     system = LeastSquares(joint.problem(terms, probe, (1.0, 1.0)), joint.products)
     l1, l2 = system.multipliers(max_l1, max_l2_squared)

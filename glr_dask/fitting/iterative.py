@@ -11,7 +11,7 @@ import numpy as np
 
 from glr_dask.core.derivatives import Derivatives, Detail, Likelihood, Probe, Solver, run, together
 from glr_dask.core.keyed import Keyed, keyed
-from glr_dask.core.levels import label
+from glr_dask.core.levels import class_key
 from glr_dask.core.moments import MAX_WIDTH
 from glr_dask.core.newton import Newton
 from glr_dask.core.problem import Solution
@@ -65,7 +65,9 @@ def _balanced_weights(design: Design, surveys: dict[Any, Survey]) -> dict[str, f
     assert joint.classes is not None
     shares = joint.margins.means[joint.y]
     return dict(
-        zip(map(label, joint.classes.tolist()), (1 / len(shares) / shares).tolist(), strict=True)
+        zip(
+            map(class_key, joint.classes.tolist()), (1 / len(shares) / shares).tolist(), strict=True
+        )
     )
 
 
@@ -82,8 +84,8 @@ def fit_iteratively(dataset: Dataset, options: Options, previous: dict[str, Any]
 
 def require_known_classes(options: Options, likelihood: Likelihood) -> None:
     if isinstance(options.class_weight, dict) and likelihood.classes is not None:
-        classes = set(map(label, likelihood.classes.tolist()))
-        named = {label(name) for name, factor in options.class_weight.items() if factor}
+        classes = set(map(class_key, likelihood.classes.tolist()))
+        named = {class_key(name) for name, factor in options.class_weight.items() if factor}
         if named - classes and classes - named:
             raise ValueError(
                 f"class_weight names {listing(sorted(named - classes))}, but the classes are "
@@ -146,7 +148,7 @@ def describe(setup: Setup, solution: Solution, null_loss: float) -> Fit:
     family, deviance = setup.likelihood.family, 2 * solution.loss(problem)
     coefficients = problem.coefficients(solution.point)
     weights = problem.basis.working(problem.table(solution.point))
-    if problem.n_outputs > 1 and problem.intercept and not problem.penalty.absent.all():
+    if problem.n_outputs > 1 and problem.intercept and not problem.penalty.weightless.all():
         weights[:, 0] -= coefficients[:, 0].mean()
         coefficients[:, 0] -= coefficients[:, 0].mean()
 

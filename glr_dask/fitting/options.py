@@ -51,6 +51,7 @@ class Options:
 
     With `alpha_is_total`, alpha weighs against the sum of the losses rather than their mean.
     `norm_limits` are the largest L1 norm and squared L2 norm of a constrained fit.
+    A `provisional` fit awaits more rows, which may bring the levels that its settings name.
     """
 
     family: Family = GAUSSIAN
@@ -71,6 +72,7 @@ class Options:
     cov_type: str = "nonrobust"
     dispersion: float | str | None = None
     weight_type: str = "precision"
+    provisional: bool = False
 
     def __post_init__(self) -> None:
         require_number("alpha", self.alpha, 0)
@@ -110,7 +112,9 @@ class Options:
 
     @property
     def coding(self) -> Coding:
-        return Coding(self.penalised, self.reference, self.penalty_weights, self.bounds)
+        return Coding(
+            self.penalised, self.reference, self.penalty_weights, self.bounds, self.provisional
+        )
 
     def strengths(self, total_weight: float) -> tuple[float, float]:
         """The multipliers of the L1 and L2 penalties in the objective."""

@@ -58,6 +58,11 @@ class Setup:
             terms = Terms.of(design, joint.layout, options.coding)
         classes = joint.classes
         family = MULTINOMIAL if classes is not None and len(classes) > 2 else options.family
+        if family is MULTINOMIAL and design.roles.offset is not None:
+            raise DataError(
+                f"The target {design.roles.label!r} has three classes or more, and an offset that "
+                "is added to them all has no effect. Leave the offset out, or make it a feature."
+            )
         likelihood = Likelihood(family, joint.layout, classes)
         intercepts, scale = _null_intercepts(joint, survey, likelihood, target)
 

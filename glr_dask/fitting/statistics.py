@@ -188,11 +188,16 @@ def _signature(design: Design) -> dict[str, Any]:
         variables = [shape.variables[v] for v in term.monomial]
         return sorted([*variables, *(f"C({shape.categoricals[c]})" for c in term.categoricals)])
 
+    def kind(name: str) -> str | None:
+        """Levels match by value: a Hive key is text in month=09, and a number in month=10."""
+        is_level = name in shape.categoricals and design.kinds.get(name) != Kind.TIME
+        return "categories" if is_level else design.kinds.get(name)
+
     return {
         "targets": (list(roles.targets), "logit") if design.logit_target else list(roles.targets),
         "weights": roles.weight,
         "offsets": roles.offset,
         "columns": sorted(design.features),
         "terms": sorted(":".join(spelt(term)) for term in design.terms),
-        "types": {name: design.kinds.get(name) for name in sorted(design.features)},
+        "types": {name: kind(name) for name in sorted(design.features)},
     }

@@ -58,7 +58,8 @@ def sorted_folds(by_fold: Mapping[Any, Any]) -> dict[Any, Any]:
     if len(by_fold) < 2:
         raise DataError(
             "Cross-validation needs rows in at least two folds, but all are in one (1 sample, "
-            "group or fold label). Give more rows, groups or folds."
+            "group or fold label, or a few groups that drew the same fold). Give more rows, or "
+            "pass a column of few groups as folds."
         )
     return dict(sorted(by_fold.items()))
 

@@ -73,6 +73,7 @@ def _sums(predictor: Predictor, rows: Scored, with_auc: bool) -> dict[str, Any]:
         assert model.classes is not None
         truth = block.label.codes_in(model.classes)
         loss[:, truth < 0] = np.inf  # The model gives no chance to a label that it never saw.
+        sums["known_labels"] = int((truth >= 0).sum())
         sums |= {"hits": (likeliest(rows.eta) == truth) @ weight, "log_loss": loss[0] @ weight}
     if with_auc and isinstance(model.family, Binomial | Multinomial):
         ranks = rows.eta if len(y) == 1 else rows.mean
@@ -89,6 +90,8 @@ def metrics(sums: dict[str, Any] | None) -> dict[str, float]:
         raise DataError(
             "There are no rows to score. Check the path, the filter and missing values."
         )
+    if sums.get("known_labels") == 0:
+        raise DataError("No label to score is one of the model's classes. Check the target column.")
     weight, found = sums["weight"], {"deviance": sums["deviance"]}
     if "spread" in sums:
         spread, squares = sums["spread"].margins().squares[1:], sums["squares"]

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
+from pyarrow.fs import LocalFileSystem
 
 from glr_dask.sources.columns import Names, decoded, index_columns
 from glr_dask.sources.filesystem import FileSystem
 from glr_dask.sources.filters import EVERYTHING
 from glr_dask.sources.hive import KeyType
-from glr_dask.sources.listing import File
+from glr_dask.sources.listing import File, refuse_table_files
 from glr_dask.sources.parquet import ParquetSource
 from glr_dask.sources.source import Chunk, Columns, Part, Plan, Request, Source
 
@@ -60,6 +61,8 @@ class _FragmentSource(ParquetSource):
                 size = opened.size()
             known = ds.get_partition_keys(fragment.partition_expression)
             files.append(_FragmentFile(local, fragment.path, size, (), known, fragment))
+        if isinstance(getattr(dataset, "filesystem", None), LocalFileSystem):
+            refuse_table_files(files)
         keys = {
             name: KeyType(decoded(self.schema.field(name).type)) for f in files for name in f.keys
         }

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Container, Iterable
+from contextlib import suppress
 from enum import StrEnum
 from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
@@ -20,6 +22,9 @@ Column: TypeAlias = pa.Array | np.ndarray
 
 _FEW_INTEGERS = 32
 _TICKS_A_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+
+# Until pandas has converted a period, Arrow reads one as a bare count of months or days.
+_PERIOD = type(pa.array(pd.PeriodIndex([], freq="D")).type)
 
 
 class Kind(StrEnum):
@@ -36,7 +41,7 @@ def kind_of(column_type: pa.DataType | np.dtype) -> Kind:
     if types.is_dictionary(column_type):
         return kind_of(column_type.value_type)
     if isinstance(column_type, pa.BaseExtensionType):
-        return kind_of(column_type.storage_type)
+        return Kind.TIME if isinstance(column_type, _PERIOD) else kind_of(column_type.storage_type)
     for kind, tests in _KINDS.items():
         if any(test(column_type) for test in tests):
             return kind
@@ -72,6 +77,21 @@ def is_all_missing(column: Column) -> bool:
     return column.is_null(nan_is_null=True).true_count == len(column)
 
 
+def _unwrapped(column: pa.Array) -> pa.Array:
+    """The values of an extension type. A period stands for its first instant."""
+    if isinstance(column.type, _PERIOD):
+        return pa.array(column.to_pandas().dt.start_time)
+    return column.storage if isinstance(column.type, pa.BaseExtensionType) else column
+
+
+def as_integers(column: pa.Array) -> pa.Array:
+    """Whole decimals, as databases export ids, in int64 if they fit. Floats would merge them."""
+    if types.is_decimal(column.type) and column.type.scale == 0:
+        with suppress(pa.ArrowInvalid):
+            return column.cast(pa.int64())
+    return column
+
+
 def to_numbers(column: Column) -> np.ndarray:
     """Values in any NumPy number type, without a copy where possible. Nulls become NaN."""
     if isinstance(column, np.ndarray):
@@ -84,7 +104,7 @@ def to_numbers(column: Column) -> np.ndarray:
     if types.is_dictionary(kind):
         return to_numbers(column.dictionary_decode())
     if isinstance(kind, pa.BaseExtensionType):
-        return to_numbers(column.storage)
+        return to_numbers(_unwrapped(column))
     if types.is_date(kind):
         return to_numbers(column.cast(pa.date32(), safe=False).view(pa.int32()))
     if types.is_timestamp(kind) or types.is_duration(kind):
@@ -104,8 +124,7 @@ def to_categories(column: Column) -> tuple[np.ndarray, np.ndarray]:
     """Sorted levels, some perhaps unused, and each row's position among them: -1 if missing."""
     if isinstance(column, np.ndarray):
         column = pa.array(column)
-    if isinstance(column.type, pa.BaseExtensionType):
-        column = column.storage
+    column = _unwrapped(column)
     if column.null_count == len(column):
         return np.empty(0), np.full(len(column), -1)
     if types.is_float16(column.type):
@@ -119,7 +138,7 @@ def to_categories(column: Column) -> tuple[np.ndarray, np.ndarray]:
             )
     if not types.is_dictionary(column.type):
         column = column.dictionary_encode()
-    values = _level_values(column.dictionary)
+    values = _level_values(as_integers(_unwrapped(column.dictionary)))
     distinct = pc.unique(values.drop_null())
     levels = distinct.take(pc.sort_indices(distinct))
     places = pc.index_in(values, levels).fill_null(-1).to_numpy()

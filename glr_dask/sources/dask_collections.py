@@ -13,6 +13,8 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 from dask.base import collections_to_expr
+from dask.optimization import cull
+from dask.utils import key_split
 
 from glr_dask.errors import DataError
 from glr_dask.sources.columns import Kind, kind_of, type_of
@@ -69,6 +71,13 @@ class _Blocks:
         keys = [row if isinstance(row, list) else [row] for row in collection.__dask_keys__()]
         lengths = None if np.isnan(collection.shape[0]) else list(map(int, collection.chunks[0]))
         return _Blocks(keys, lengths, collection.__dask_graph__())
+
+    def shuffles(self) -> set[Hashable]:
+        """The keys of the shuffles behind it whose rows arrive in any order. Each has a barrier."""
+        names = {key[0] if isinstance(key, tuple) else key for key in self.graph}
+        if not any("barrier" in str(name) for name in names):
+            return set()
+        return {key for key in cull(dict(self.graph), self.keys)[0] if "barrier" in key_split(key)}
 
     def measured(self) -> _Blocks:
         if self.lengths is not None:
@@ -152,6 +161,9 @@ class DaskSource(Source):
 
     def plan(self, request: Request) -> Plan:
         main, *others = _Blocks.of_all([self._selected(request), *self.lazy.values()])
+        if self.companions:
+            theirs = [other.shuffles() for other in others] + [set()] * bool(self.eager)
+            _require_one_order(main.shuffles(), theirs)
         paired = not (self.must_measure or self.eager) and all(
             len(other.keys) == len(main.keys)
             and (
@@ -196,6 +208,15 @@ class DaskSource(Source):
         frame = self._selected(request)
         meta = empty.set_axis(_empty(frame).index)
         return frame.map_partitions(partial(_map_partition, request, function, empty), meta=meta)
+
+
+def _require_one_order(shuffles: set[Hashable], others: list[set[Hashable]]) -> None:
+    if any(other != shuffles for other in others):
+        raise DataError(
+            "X and an array that accompanies it, such as y, do not come from one run of a Dask "
+            "shuffle (as in merge, set_index or sort_values), so their rows may be in different "
+            "orders. Pass the DataFrame and name its columns, or call .persist() on it first."
+        )
 
 
 def _own_copy(column: Any, start: int, stop: int) -> Any:

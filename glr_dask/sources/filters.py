@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from glr_dask.errors import DataError, require_choice
-from glr_dask.sources.columns import Kind, kind_of, to_numbers
+from glr_dask.sources.columns import Kind, as_integers, kind_of, to_numbers
 
 _COMPARISONS = {
     **{"==": operator.eq, "=": operator.eq, "!=": operator.ne},
@@ -34,6 +34,13 @@ class Condition:
 
     def __str__(self) -> str:
         return f"{self.column} {self.operator} {self.value}"
+
+    @property
+    def matches_text(self) -> bool:
+        """Whether it asks for equality, or inequality, with text."""
+        values = self.value if isinstance(self.value, tuple) else (self.value,)
+        is_order = self.operator[0] in "<>"
+        return not is_order and all(isinstance(value, str) for value in values)
 
     def holds(self, values: pa.Array) -> np.ndarray:
         """Which rows pass. As in pyarrow, a null passes only `not in`."""
@@ -88,8 +95,11 @@ class Condition:
 def _numbers(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """Values and which are not null. Integers stay exact."""
     valid = values.is_valid().to_numpy(zero_copy_only=False)
-    if pa.types.is_integer(values.type):
-        return values.fill_null(0).to_numpy(), valid
+    values = as_integers(values)
+    if pa.types.is_integer(values.type) or (
+        pa.types.is_decimal(values.type) and values.type.scale == 0
+    ):
+        return values.fill_null(0).to_numpy(zero_copy_only=False), valid
     return to_numbers(values).astype(float, copy=False), valid
 
 
@@ -104,7 +114,9 @@ def _number(value: Any) -> float:
         value = int(value) if value.lstrip("+-").isdigit() else float(value)
     if not isinstance(value, Real | Decimal | np.bool_):
         raise TypeError
-    return value if isinstance(value, int | np.integer) and abs(value) < 2**64 else float(value)
+    if isinstance(value, Decimal) and value.is_finite() and value == int(value):
+        value = int(value)
+    return int(value) if isinstance(value, int | np.integer) else float(value)
 
 
 def _days(value: Any) -> float:

@@ -30,6 +30,10 @@ def reading(file: File) -> Iterator[None]:
         raise
     except (pa.ArrowException, OSError, UnicodeDecodeError, JSONDecodeError) as error:
         file.require_unchanged()
+        if isinstance(error, FileNotFoundError):
+            raise DataError(
+                f"{file.url} does not exist. On a cluster, every worker must see it at this path."
+            ) from None
         advice = other_format_advice(file.url) or (
             "It is empty, truncated, corrupt or in another format. Write it again, or move it away."
         )
@@ -104,8 +108,13 @@ class Footer:
     def declared_type(self, name: str) -> pa.DataType:
         """Parquet keeps only text as a dictionary, but pandas notes its other categoricals."""
         kind = self.types[name]
+        if kind == pa.binary(12) and self._is_interval(name):
+            return pa.month_day_nano_interval()  # Arrow gives only its bytes.
         is_lost = name in self._categoricals and not pa.types.is_dictionary(kind)
         return pa.dictionary(pa.int32(), kind) if is_lost else kind
+
+    def _is_interval(self, name: str) -> bool:
+        return self.metadata.schema.column(self._leaves[name]).converted_type == "INTERVAL"
 
     @cached_property
     def _categoricals(self) -> set[str]:

@@ -27,10 +27,14 @@ def keys_in_path(path: str, base: str) -> dict[str, str | None]:
 
 @dataclass(frozen=True)
 class KeyType:
-    """`spelt` marks numbers such as 007 or 1.10 that, as categories, must keep their spelling."""
+    """`spelt` marks numbers such as 007 or 1.10 that, as categories, must keep their spelling.
+
+    `clashing` marks those of which some differ in nothing else, such as 1.1 and 1.10.
+    """
 
     type: pa.DataType
     spelt: bool = False
+    clashing: bool = False
 
     @staticmethod
     def of(texts: Iterable[str]) -> KeyType:
@@ -44,12 +48,13 @@ class KeyType:
                 parsed = values.cast(candidate)
             except pa.ArrowInvalid:
                 continue
+            clashing = len(parsed.unique()) < len(values)
             if candidate == pa.int64():
-                return KeyType(candidate, not parsed.cast(pa.string()).equals(values))
+                return KeyType(candidate, not parsed.cast(pa.string()).equals(values), clashing)
             if candidate == pa.float64():
                 numbers = zip(values.to_pylist(), map(repr, parsed.to_pylist()), strict=True)
                 is_plain = all(shortest in (text, f"{text}.0") for text, shortest in numbers)
-                return KeyType(candidate, not is_plain or len(parsed.unique()) < len(values))
+                return KeyType(candidate, not is_plain or clashing, clashing)
             return KeyType(candidate)
         return KeyType(pa.string())
 

@@ -6,7 +6,7 @@ import hashlib
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from glob import escape, has_magic
 from typing import Any
@@ -95,7 +95,7 @@ def list_files(files: FileSystem) -> list[File]:
             if posixpath.dirname(path) not in matches and not _is_hidden(path[len(base) :]):
                 found.update(_walk(files, path))
         visible = (path for path in matches if not _is_hidden(path[len(base) :]))
-        for folder in {_above_keys(posixpath.dirname(path)) for path in visible} - {base}:
+        for folder in {above_keys(posixpath.dirname(path)) for path in visible} - {base}:
             _refuse_table(files, folder, [])
     else:
         try:
@@ -126,7 +126,7 @@ def _fixed_folder(files: FileSystem, pattern: str) -> str:
     return folder
 
 
-def _above_keys(folder: str) -> str:
+def above_keys(folder: str) -> str:
     return re.sub(r"(/[^/=]+=[^/]*)+$", "", folder)
 
 
@@ -157,9 +157,16 @@ def _is_hidden(relative_path: str) -> bool:
     return any(part[:1] == "." or (part[:1] == "_" and "=" not in part) for part in parts)
 
 
+def refuse_table_files(named: Iterable[File]) -> None:
+    """Files that are named one by one, as a shell's glob does, may be a table's too."""
+    folders = {above_keys(posixpath.dirname(file.path)): file.files for file in named}
+    for folder, files in folders.items():
+        _refuse_table(files, folder, [])
+
+
 def _refuse_table(files: FileSystem, folder: str, paths: list[str]) -> None:
     """A table format keeps superseded files beside the live ones."""
-    top = _above_keys(folder)
+    top = above_keys(folder)
     markers = [path for path in paths if "/_delta_log/" in path or path.endswith(".metadata.json")]
     if posixpath.basename(top) == "data":
         metadata = f"{posixpath.dirname(top)}/metadata"
@@ -175,7 +182,7 @@ def _refuse_table(files: FileSystem, folder: str, paths: list[str]) -> None:
         return
     raise DataError(
         f"{files.url(folder)} is in {table} table. Reading its Parquet files would count deleted "
-        f"and overwritten rows again. Pass it as an Arrow Dataset: {route}"
+        f"and overwritten rows again. Pass the Arrow Dataset that the table gives: {route}"
     )
 
 

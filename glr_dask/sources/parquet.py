@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from typing import Any
@@ -19,7 +20,7 @@ from glr_dask.sources.filesystem import FileSystem
 from glr_dask.sources.filters import EVERYTHING, Condition, Filter, parse_filters
 from glr_dask.sources.footer import Footer
 from glr_dask.sources.hive import KeyType, key_types
-from glr_dask.sources.listing import File, list_files
+from glr_dask.sources.listing import File, above_keys, list_files, refuse_table_files
 from glr_dask.sources.parquet_file import Piece, Reader
 from glr_dask.sources.source import Part, Plan, Request, Source
 
@@ -97,14 +98,20 @@ class ParquetSource(Source):
             place = f"{real(folder)}/{name}" if file.files.is_local else file.url
             if place not in unique or len(file.keys) > len(unique[place].keys):
                 unique[place] = file
-        listed = list(unique.values())
+        listed = [file for file in unique.values() if not _links_to_one_of(unique, file)]
+        if len(roots) > 1:
+            named = {files.root for files in roots}
+            refuse_table_files(file for file in listed if file.path in named)
         keys = key_types(file.keys for file in listed)
         source = ParquetSource(listed, scan.rule, keys, [files.url(files.root) for files in roots])
         source.storage_options = scan.storage_options
         return source
 
     def _key_passes(self, condition: Condition, key: str, text: str | None) -> bool:
-        return bool(condition.holds(self.key_types[key].column(text, 1))[0])
+        kind = self.key_types[key]
+        return bool(
+            condition.holds(kind.column(text, 1, kind.clashing and condition.matches_text))[0]
+        )
 
     def _rule_for(self, file: File, rule: Filter) -> Filter:
         """What is left of the filter once the file's keys are known."""
@@ -175,16 +182,16 @@ class ParquetSource(Source):
         return [*self.roots, *(file.url for file in self.listed)]
 
     def folders(self) -> list[str]:
-        """Each root if it is a folder, or else the folder of its file or its glob's fixed part."""
+        """The dataset's own: each root's folder, or its glob's fixed part, above any Hive keys."""
         urls = {file.url for file in self.listed}
 
         def folder(root: str) -> str:
             inside = root.rstrip("/") + "/"
             if root not in urls and any(url.startswith(inside) for url in urls):
-                return inside
-            return posixpath.dirname(root if root in urls else re.split(r"[*?\[]", root)[0]) + "/"
+                return root.rstrip("/")
+            return posixpath.dirname(root if root in urls else re.split(r"[*?\[]", root)[0])
 
-        return sorted(set(map(folder, self.roots)))
+        return sorted({above_keys(folder(root)) + "/" for root in self.roots})
 
     def reader(self, request: Request) -> Reader:
         first = self.first
@@ -231,6 +238,12 @@ class ParquetSource(Source):
             yield from (replace(piece, index=index, count=n) for index in range(n))
 
 
+def _links_to_one_of(places: Container[str], file: File) -> bool:
+    """Such as latest.parquet. Links to a file elsewhere each count, as in a cache of blobs."""
+    is_link = file.files.is_local and os.path.islink(file.path)
+    return is_link and os.path.realpath(file.path) in places
+
+
 def _cost(piece: Piece) -> int:
     return piece.file.size // piece.count + _FILE_BYTES
 
@@ -246,7 +259,14 @@ def _common_type(name: str, found: set[pa.DataType]) -> pa.DataType:
     kinds = set(map(kind_of, found))
     if kinds == {Kind.TIME}:
         fine = any(getattr(kind, "unit", "") == "ns" for kind in found)
-        return pa.timestamp("ns" if fine else "us", "UTC")
+        zoned = any(getattr(kind, "tz", None) for kind in found)
+        return pa.timestamp("ns" if fine else "us", "UTC" if zoned else None)
+    if kinds == {Kind.NESTED} or any(map(pa.types.is_decimal, found)):
+        with suppress(pa.ArrowException):
+            schemas = [pa.schema({name: kind}) for kind in sorted(found, key=str)]
+            common = pa.unify_schemas(schemas, promote_options="permissive")[0].type
+            if not pa.types.is_floating(common):
+                return common
     if kinds == {Kind.NUMBER}:
         whole = all(pa.types.is_integer(kind) or kind == pa.bool_() for kind in found)
         return pa.int64() if whole else pa.float64()

@@ -6,6 +6,7 @@ import json
 import os
 import posixpath
 import re
+import shutil
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -59,17 +60,18 @@ def write_predictions(
     try:
         if files.is_local:
             os.makedirs(staging)
+            with suppress(FileNotFoundError):
+                shutil.copymode(destination, staging)
             _remove_abandoned(files, parent)
         with Progress("predicting", progress) as shown:
             written = reduce(replace(plan, parts=parts), writer, "predict", shown)
         names = sorted(name for name, _ in written)
         _require_visible(files, staging, names)
-        manifest = json.dumps({"format": _FORMAT, "version": 1, "files": names}).encode()
         earlier = _replaceable(files, destination, overwrite)
         if files.is_local:
-            _commit_by_renaming(files, staging, destination, manifest)
+            _commit_by_renaming(files, staging, destination)
         else:
-            _commit_by_marker(files, staging, destination, manifest, names, earlier)
+            _commit_by_marker(files, staging, destination, names, earlier)
     finally:
         with suppress(OSError):
             files.call("rm", staging, recursive=True)
@@ -170,10 +172,11 @@ def _replaceable(files: FileSystem, destination: str, overwrite: bool) -> list[s
         raise FileExistsError(f"{url} is a file. Choose a new folder for the predictions.")
     names = [path[len(destination) :].strip("/") for path in files.call("find", destination)]
     foreign = [name for name in names if name and name != MARKER and not _OURS.fullmatch(name)]
-    if MARKER in names and _FORMAT.encode() not in files.call(
-        "cat_file", f"{destination}/{MARKER}"
-    ):
-        foreign.append(MARKER)
+    parts = [name for name in names if _OURS.fullmatch(name)]
+    if MARKER in names:
+        marker = files.call("cat_file", f"{destination}/{MARKER}")
+        if not (_FORMAT.encode() in marker if marker else parts):
+            foreign.append(MARKER)
     if foreign:
         raise FileExistsError(
             f"{url} holds {listing(foreign, 3)}, which glr_dask did not write and will not "
@@ -182,7 +185,7 @@ def _replaceable(files: FileSystem, destination: str, overwrite: bool) -> list[s
     # Only on an object store can parts with no marker be the remains of a killed run.
     if (MARKER in names or (files.is_local and names)) and not overwrite:
         raise FileExistsError(f"{url} holds earlier predictions. Pass overwrite to replace them.")
-    return [name for name in names if _OURS.fullmatch(name)]
+    return parts
 
 
 def _require_visible(files: FileSystem, staging: str, names: list[str]) -> None:
@@ -194,8 +197,8 @@ def _require_visible(files: FileSystem, staging: str, names: list[str]) -> None:
         )
 
 
-def _commit_by_renaming(files: FileSystem, staging: str, destination: str, manifest: bytes) -> None:
-    write_atomically(files, f"{staging}/{MARKER}", manifest)
+def _commit_by_renaming(files: FileSystem, staging: str, destination: str) -> None:
+    write_atomically(files, f"{staging}/{MARKER}", b"")  # Polars refuses a marker with content.
     previous = f"{staging}-previous"
     try:
         with suppress(FileNotFoundError):
@@ -204,18 +207,17 @@ def _commit_by_renaming(files: FileSystem, staging: str, destination: str, manif
     finally:
         if os.path.exists(previous) and not os.path.exists(destination):
             os.rename(previous, destination)
-        elif os.path.exists(previous):
-            files.call("rm", previous, recursive=True)
+        shutil.rmtree(previous, ignore_errors=True)
 
 
 def _commit_by_marker(
     files: FileSystem,
     staging: str,
     destination: str,
-    manifest: bytes,
     names: list[str],
     earlier: list[str],
 ) -> None:
+    manifest = json.dumps({"format": _FORMAT, "version": 1, "files": names}).encode()
     try:
         for name in names:
             files.call("cp_file", f"{staging}/{name}", f"{destination}/{name}")

@@ -39,6 +39,8 @@ class Store:
     def __init__(
         self, url: str | os.PathLike[str], options: Mapping[str, Any] | None = None
     ) -> None:
+        if url == "":
+            raise ValueError("store is an empty path. Name a folder, or leave it out.")
         self.files = FileSystem(url, options)
         self.folder = posixpath.join(self.files.root, f"_glr_store_v{VERSION}")
         try:
