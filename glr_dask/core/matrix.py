@@ -63,10 +63,11 @@ class Matrix:
 
     @staticmethod
     def predictor(block: Block, layout: Layout, weights: np.ndarray) -> np.ndarray:
-        """`of(...).times(weights)`, straight from a plain array if no large mean cancels digits."""
-        if len(block.numbers) == 1 and layout.width == 1 + len(layout.centre):
-            slopes = weights[:, 1:]
-            eta = slopes @ block.numbers[0]
+        """`of(...).times(weights)`, with no centred copy if no large mean cancels digits."""
+        strips, slopes = block.numbers, weights[:, 1:]
+        by_column = len(weights) == 1 and len(strips) == len(layout.centre) > 0
+        if layout.width == 1 + len(layout.centre) and (len(strips) == 1 or by_column):
+            eta = slopes @ strips[0] if len(strips) == 1 else _combination(slopes[0], strips)
             eta += (weights[:, 0] - slopes @ layout.centre)[:, None]
             spread = np.ptp(eta[:, :1000], axis=1) if block.n_rows else 0.0
             if (np.abs(slopes) @ np.abs(layout.centre) < 100 * spread).all():
@@ -162,6 +163,13 @@ def cache_tiles(block: Block, layout: Layout) -> Iterator[Block]:
     # Each strip costs a call for each tile, so many strips need long tiles.
     n_rows = max(2 * _TILE_CELLS // layout.width, 256 * len(block.numbers))
     return block.tiles(min(n_rows, 1 << 15))
+
+
+def _combination(slopes: np.ndarray, columns: tuple[np.ndarray, ...]) -> np.ndarray:
+    result, product = np.zeros(columns[0].shape), np.empty(columns[0].shape)
+    for slope, column in zip(slopes, columns, strict=True):
+        result += np.multiply(column, slope, out=product, dtype=float)
+    return result
 
 
 def _weighted_square(dense: np.ndarray, weight: np.ndarray, rough: bool) -> np.ndarray:

@@ -109,7 +109,7 @@ class Design:
         return Request(
             (*dict.fromkeys(columns), *self.shape.sparse),
             frozenset(categories),
-            batch_rows=min(max(_BATCH_CELLS // width, 4096), 1 << 18),
+            batch_rows=min(max(_BATCH_CELLS // width, 4096, 2 * width), 1 << 18),
             uniform=not self.features_given,
         )
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Container, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -235,7 +235,7 @@ class ParquetSource(Source):
             counts = dict(zip(big, pool.map(count, big), strict=True))
         for piece in pieces:
             n = counts.get(piece, 1)
-            yield from (replace(piece, index=index, count=n) for index in range(n))
+            yield from (Piece(piece.file, piece.rule, piece.share, i, n) for i in range(n))
 
 
 def _links_to_one_of(places: Container[str], file: File) -> bool:
