@@ -2,7 +2,9 @@
 
 import logging
 import os
+import platform
 import re
+import subprocess
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -18,8 +20,8 @@ from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import glr_dask as glr
-from glr_dask.sources import blas
 from glr_dask.sources import progress as progress_module
+from glr_dask.sources import tuning
 from glr_dask.sources.execution import gather, persisted, reduce, reduce_each
 from glr_dask.sources.progress import Progress
 from glr_dask.sources.source import Part, Plan
@@ -143,7 +145,7 @@ def blas_threads(*_):
 
 
 def test_blas_has_one_thread_in_a_pass_and_the_users_number_after():
-    assert eventually(lambda: not blas._holders)
+    assert eventually(lambda: not tuning._holders)
     with threadpool_limits(3, "blas"):
         before = blas_threads()
         assert set(before) == {3}
@@ -157,10 +159,10 @@ def test_blas_has_one_thread_in_a_pass_and_the_users_number_after():
 
 
 def test_blas_is_restored_when_another_thread_is_the_last_to_leave():
-    assert eventually(lambda: not blas._holders)
+    assert eventually(lambda: not tuning._holders)
     with threadpool_limits(3, "blas"), ThreadPoolExecutor(1) as other:
-        straggler = blas.one_blas_thread()
-        with blas.one_blas_thread():
+        straggler = tuning.tuned()
+        with tuning.tuned():
             other.submit(straggler.__enter__).result()
         assert set(other.submit(blas_threads).result()) == {1}
         other.submit(straggler.__exit__, None, None, None).result()
@@ -218,3 +220,24 @@ def test_arrays_from_separate_runs_of_a_shuffle_are_refused():
     assert_allclose(model.fit(shuffled[["a"]], shuffled.y).coef_, [2])
     kept = shuffled.persist()
     assert_allclose(model.fit(kept[["a"]].values, kept.y.values).coef_, [2])
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="The setting is glibc's.")
+def test_a_worker_reuses_freed_memory_only_during_a_task():
+    script = """if True:
+        import resource, numpy
+        from glr_dask.sources.tuning import tuned
+
+        def new_pages():
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            for _ in range(100):
+                numpy.ones(1 << 18)
+            return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+        before = new_pages()
+        with tuned():
+            during = new_pages()
+        assert 10 * during < min(before, new_pages())
+    """
+    as_on_a_worker = os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}
+    subprocess.run([sys.executable, "-c", script], env=as_on_a_worker, check=True)

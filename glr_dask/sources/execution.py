@@ -19,9 +19,9 @@ from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
 from glr_dask.sources import cluster, local
-from glr_dask.sources.blas import one_blas_thread
 from glr_dask.sources.progress import Progress
 from glr_dask.sources.source import Part, Plan
+from glr_dask.sources.tuning import tuned
 from glr_dask.summing import add
 from glr_dask.version import __version__
 
@@ -39,7 +39,7 @@ class _Function:
 
     def __call__(self, *arguments: Any) -> Any:
         cluster.require_version(self.version)  # A worker may have joined since the roll call.
-        with one_blas_thread():
+        with tuned():
             return self.function(*arguments)
 
 
@@ -71,7 +71,7 @@ def _summarise(summarise: _Function, read: _Function, *inputs: Any) -> _Result:
 
 
 def _add(left: _Result, right: _Result) -> _Result:
-    with one_blas_thread():
+    with tuned():
         return _Result(left.n_rows + right.n_rows, add(left.summary, right.summary))
 
 
@@ -162,7 +162,7 @@ class _Graph:
         # Asked when none is configured, Dask would import `distributed` to look for a client.
         is_configured = not self.plan.in_memory and dask.config.get("scheduler", None)
         chosen = get_scheduler() if is_configured else None
-        with one_blas_thread():  # Once for the pass, instead of at every task.
+        with tuned():  # Once for the pass, instead of at every task.
             local.compute(chosen or dask.threaded.get, self.tasks, groups, arrive)
 
 
