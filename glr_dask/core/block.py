@@ -115,7 +115,7 @@ class Block:
         columns = [column for strip in self.numbers for column in strip]
         stack = np.empty((len(columns), len(rows)))
         for column, place in zip(columns, stack, strict=True):
-            np.take(column.astype(float, copy=False), rows, out=place, mode="clip")  # Unbuffered.
+            np.take(column.astype(float, copy=False), rows, out=place, mode="wrap")  # Unbuffered.
         return replace(replace(self, numbers=()).take(rows), numbers=(stack,))
 
     def by_key(self) -> Iterator[tuple[Any, Block]]:

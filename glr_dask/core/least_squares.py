@@ -109,12 +109,13 @@ class LeastSquares:
         return DenseCurvature.of(matrix)
 
     def solve_with(
-        self, penalty: Penalty, curvature: DenseCurvature, start: np.ndarray | None
+        self, penalty: Penalty, curvature: DenseCurvature, start: np.ndarray | None, rounds: int = 2
     ) -> tuple[np.ndarray, bool]:
+        """A second round removes the first's trace of damping, about 1e-13 of its step."""
         points = np.zeros_like(self.origin) if start is None else start - self.origin
         points, converged = points.clip(penalty.low, penalty.high), True
         for point, right in zip(points, self.right / self.problem.weight, strict=True):
-            for _ in range(2):  # The second round removes the trace of damping in the first.
+            for _ in range(rounds):
                 point[:], reached = minimise(
                     curvature, curvature.times(point) - right, point, penalty
                 )
@@ -128,7 +129,7 @@ class LeastSquares:
             penalty = self.problem.penalty.scaled(alpha, alpha)
             if curvature is None or self.problem.penalty.l2.any():
                 curvature = self.curvature(penalty)
-            point, _ = self.solve_with(penalty, curvature, point)
+            point, _ = self.solve_with(penalty, curvature, point, rounds=1)  # The steps are short.
             points.append(point[0])
         return np.array(points)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -24,9 +25,11 @@ from glr_dask.fitting.inference import Fit, bread
 from glr_dask.fitting.options import Options
 from glr_dask.fitting.posing import Joint
 from glr_dask.fitting.starting import Pilot, Setup
+from glr_dask.sources.tuning import tuned
 from glr_dask.summing import total
 
 _NARROW = 500  # Up to this width, even gradient steps can afford a Gram matrix to find aliases.
+_LONG_SOLVE = 2_000  # From this many coefficients, a Newton solve is worth several threads.
 
 
 def survey(
@@ -79,7 +82,10 @@ def fit_iteratively(dataset: Dataset, options: Options, previous: dict[str, Any]
         prepared = survey(dataset, options, prepare, sample=previous is None)
         setup, solvers = prepared[0][0], [solve(*each) for each in prepared]
     require_known_classes(options, setup.likelihood)
-    return _joined(run(together(solvers), partial(answer, dataset, setup.likelihood)))
+    is_long = isinstance(setup.stepper, Newton) and len(setup.start) >= _LONG_SOLVE
+    # After a solve, idle BLAS threads would spin, and take the cores from the next pass.
+    with nullcontext() if is_long else tuned():
+        return _joined(run(together(solvers), partial(answer, dataset, setup.likelihood)))
 
 
 def require_known_classes(options: Options, likelihood: Likelihood) -> None:
