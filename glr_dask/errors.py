@@ -23,10 +23,6 @@ class ChangingRowsError(DataError):
         )
 
 
-class NotFiniteError(DataError):
-    """A sum of squares is infinite or NaN."""
-
-
 class TooManyError(DataError):
     """The folds or groups together need more memory than the limit."""
 

@@ -43,3 +43,8 @@ def write_tables(folder, *tables, **options):
             table = pa.Table.from_pandas(table, preserve_index=False).replace_schema_metadata()
         pq.write_table(table, folder / f"part-{i:03}.parquet", **options)
     return folder
+
+
+def unknown(array):
+    chunks = ((np.nan,) * array.numblocks[0], *array.chunks[1:])
+    return array.map_blocks(np.asarray, chunks=chunks, dtype=float)

@@ -1,4 +1,4 @@
-"""Every kind of input gives the same fit, is read once, and is refused clearly when it is bad."""
+"""Every kind of input gives the same fit, and is read once."""
 
 from collections import Counter
 from decimal import Decimal
@@ -21,8 +21,8 @@ from hypothesis import strategies as st
 import glr_dask as glr
 from glr_dask.sources.opening import open_source
 from glr_dask.sources.source import Request
-from tests.helpers import coefficients, write_files
-from tests.input_helpers import FRAME, assert_like, solve, write_tables
+from tests.helpers import write_files
+from tests.input_helpers import FRAME, assert_like, solve, unknown, write_tables
 
 NUMBERS = FRAME[["a", "b", "y"]]
 X, Y = NUMBERS[["a", "b"]].to_numpy(), NUMBERS["y"].to_numpy()
@@ -65,11 +65,6 @@ def test_every_kind_of_table(kind, tmp_path):
     model = assert_like(TABLES[kind](write_files(FRAME, tmp_path, 5)), FRAME)
     assert model.terms_ == ["a", "b", "c[south]", "c[west]"]
     assert model.report_.n_passes == 1
-
-
-def unknown(array):
-    chunks = ((np.nan,) * array.numblocks[0], *array.chunks[1:])
-    return array.map_blocks(np.asarray, chunks=chunks, dtype=float)
 
 
 def sparse_blocks(chunks, kind=sp.csr_array):
@@ -283,107 +278,12 @@ def test_unused_polars_columns_may_have_any_type():
     assert_like(pl.from_pandas(FRAME).with_columns(extra), FRAME, features=["a", "b", "c"])
 
 
-def spoilt(column, value):
-    frame = FRAME.assign(w=1.0)
-    frame.loc[200, column] = value
-    return frame
-
-
-@pytest.mark.parametrize(
-    ("column", "value", "missing", "remedy"),
-    [
-        ("a", np.nan, "error", 'missing="drop"'),
-        ("c", None, "error", 'missing="drop"'),
-        ("y", np.nan, "error", 'missing="drop"'),
-        ("w", np.nan, "error", 'missing="drop"'),
-        ("b", np.inf, "drop", "infinite.*Replace"),
-        ("y", -np.inf, "error", "infinite.*Replace"),
-        ("w", -1, "drop", "negative.*Correct"),
-    ],
-)
-def test_bad_values_name_the_column_the_file_and_the_remedy(
-    tmp_path, column, value, missing, remedy
-):
-    frame, model = spoilt(column, value), glr.LinearRegression(missing=missing)
-    with pytest.raises(glr.DataError, match=f"'{column}' in .*part-002.parquet.*{remedy}"):
-        model.fit(write_files(frame, tmp_path), "y", "w")
-    for data in (frame, pl.from_pandas(frame), dd.from_pandas(frame, 3)):
-        with pytest.raises(glr.DataError, match=f"'{column}'.*{remedy}"):
-            model.fit(data, "y", "w")
-    if column in "abc":
-        with pytest.raises(glr.DataError, match=f"'{column}' in .*part-002.parquet.*{remedy}"):
-            model.fit(FRAME, "y").predict(tmp_path).compute()
-
-
-def test_unequal_lengths():
-    hidden = unknown(da.from_array(np.r_[1.0, Y], ((1, 240),)))
-    for data, target in [
-        (X, Y[1:]),
-        (da.from_array(X, 50), Y[1:]),
-        (da.from_array(X, 50), da.from_array(Y[1:], 50)),
-        (dd.from_pandas(FRAME, 3), dd.from_pandas(FRAME["y"][1:], 3)),
-        (da.from_array(X, ((0, 240), 2)), hidden),
-    ]:
-        with pytest.raises(glr.DataError, match="240 rows but .*y.* has 2(39|41).*Pass a value"):
-            glr.LinearRegression().fit(data, target)
-
-
-def test_no_rows(tmp_path):
-    nothing = glr.scan_parquet(write_files(FRAME, tmp_path / "all"), [("a", ">", 99)])
-    empty = FRAME[:0]
-    for data in (empty, dd.from_pandas(empty, 1), write_files(empty, tmp_path / "none"), nothing):
-        with pytest.raises(glr.DataError, match="no rows.*Check"):
-            glr.LinearRegression().fit(data, "y")
-        assert np.asarray(glr.LinearRegression().fit(FRAME, "y").predict(data)).shape == (0,)
-    with pytest.raises(glr.DataError, match="no rows.*missing values in 'a'"):
-        glr.LinearRegression(missing="drop").fit(FRAME.assign(a=None), "y")
-
-
-def test_an_unseen_level(tmp_path):
-    model = glr.LinearRegression().fit(FRAME, "y")
-    with pytest.raises(glr.DataError, match="'c' in .*part-002.parquet.*'east'.*unseen="):
-        model.predict(write_files(spoilt("c", "east"), tmp_path)).compute()
-
-
-def test_a_mistyped_column_gets_a_suggestion(tmp_path):
-    frame = FRAME.rename(columns={"a": "distance"})
-    for data in (frame, dd.from_pandas(frame, 2), write_files(frame, tmp_path)):
-        with pytest.raises(glr.DataError, match="'distanse'.*Did you mean 'distance'"):
-            glr.LinearRegression(features=["distanse"]).fit(data, "y")
-
-
-def test_an_array_cannot_accompany_parquet(tmp_path):
-    with pytest.raises(glr.DataError, match="y must be the name of a column"):
-        glr.LinearRegression().fit(write_files(FRAME, tmp_path), Y)
-
-
-def test_constant_and_collinear_columns_are_named():
-    with pytest.warns(glr.CollinearityWarning, match="'one', 'sum'"):
-        model = glr.LinearRegression().fit(NUMBERS.assign(one=1, sum=X.sum(axis=1)), "y")
-    np.testing.assert_allclose(coefficients(model), [*solve(NUMBERS)[0], 0, 0], rtol=1e-8)
-
-
 def test_prediction_lines_up_an_offset_that_is_chunked_differently():
     model = glr.LinearRegression().fit(FRAME[["a", "c"]], Y, offset=X[:, 1])
     offset = da.from_array(X[:, 1], ((40, 200),))
     predicted = model.predict(dd.from_pandas(FRAME, 2), offset=offset).compute()
     expected = solve(FRAME[["a", "c"]].assign(y=Y - X[:, 1]))[1] + X[:, 1]
     np.testing.assert_allclose(predicted, expected)
-
-
-@pytest.mark.parametrize(
-    ("data", "message"),
-    [
-        ({"a": [1, 2]}, "dict, which is not a table"),
-        ("", "path.*is empty"),
-        (Y, "Reshape"),
-        ([[1, 2], [3]], "same length"),
-        (pl.LazyFrame({"a": [1]}), "collect"),
-    ],
-)
-def test_what_is_not_a_table(data, message):
-    with pytest.raises(glr.DataError, match=message):
-        glr.LinearRegression().fit(data, "y")
 
 
 def test_predictions_are_not_written_among_a_dask_frames_files(tmp_path):

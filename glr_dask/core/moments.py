@@ -11,7 +11,7 @@ from glr_dask.core.gram import Gram
 from glr_dask.core.layout import Layout, Shape, dense
 from glr_dask.core.levels import union
 from glr_dask.core.matrix import Matrix, cache_tiles
-from glr_dask.errors import DataError, NotFiniteError, TooManyError, TooWideError
+from glr_dask.errors import DataError, TooManyError, TooWideError
 from glr_dask.summing import total
 
 MAX_WIDTH = 6_000
@@ -182,7 +182,7 @@ def require_finite(squares: np.ndarray, shape: Shape) -> None:
         names = ["the weights", *map(repr, shape.variables)]
         column = int(np.argmin(np.isfinite(squares)))
         culprit = names[column] if column < len(names) else "a product or sparse column"
-        raise NotFiniteError(f"The squares of {culprit} overflow float64. Rescale the values.")
+        raise DataError(f"The squares of {culprit} overflow float64. Rescale the values.")
 
 
 MAX_CELLS = 60_000_000

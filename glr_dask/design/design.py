@@ -106,10 +106,12 @@ class Design:
         categories = [*self.shape.categoricals, *self.roles.categories]
         columns = [*(column for name in numbers for column in self.inputs(name)), *categories]
         width = self.shape.n_dense + 2 + len(categories) // 8
+        predicts = not (self.roles.targets or self.roles.label)  # That seldom copies a batch.
+        cells = _BATCH_CELLS * (2 if predicts else 1)
         return Request(
             (*dict.fromkeys(columns), *self.shape.sparse),
             frozenset(categories),
-            batch_rows=min(max(_BATCH_CELLS // width, 4096, 2 * width), 1 << 18),
+            batch_rows=min(max(cells // width, 4096, 2 * width), 1 << 18),
             uniform=not self.features_given,
         )
 

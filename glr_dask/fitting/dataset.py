@@ -12,7 +12,7 @@ from typing import Any
 from glr_dask.core.block import Block
 from glr_dask.design.design import Design
 from glr_dask.design.encoding import Encoded, Encoder, Tally
-from glr_dask.errors import ChangingRowsError, DataError, NotFiniteError, listing
+from glr_dask.errors import ChangingRowsError, DataError, listing
 from glr_dask.models.model import Report
 from glr_dask.sources.cluster import require_connected
 from glr_dask.sources.execution import check_cluster, persisted, reduce
@@ -39,10 +39,10 @@ def summarise_chunks(
 
     def one(chunk: Chunk | Encoded) -> list[Any]:
         nonlocal hopeful
-        encoded = chunk if isinstance(chunk, Encoded) else encoder(chunk, hopeful)
         try:
+            encoded = chunk if isinstance(chunk, Encoded) else encoder(chunk, hopeful)
             return [encoded.tally, summarise(encoded.block) if encoded.n_rows else None]
-        except NotFiniteError:
+        except DataError:  # Any fault may lie in a row that a NaN would have dropped.
             if not hopeful:
                 raise
         hopeful = False

@@ -38,8 +38,8 @@ class Scored:
 def scored(predictor: Predictor, chunks: Iterable[Chunk]) -> Iterator[Scored]:
     model = predictor.model
     for chunk in chunks:
-        block = predictor.encoder(chunk).block
-        eta, _ = predictor.linear(block, chunk.origin)
+        eta, encoded = predictor.linear(chunk)
+        block = encoded.block
         if np.isnan(eta[0]).any():
             known = np.flatnonzero(~np.isnan(eta[0]))
             block, eta = block.take(known), eta[:, known]

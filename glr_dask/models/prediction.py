@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from glr_dask.core.layout import Layout
 from glr_dask.core.levels import Coded, label
 from glr_dask.core.matrix import Matrix
 from glr_dask.design.design import Design
-from glr_dask.design.encoding import Encoder
+from glr_dask.design.encoding import Encoded, Encoder
 from glr_dask.errors import DataError, listing, require_choice
 from glr_dask.models.model import Covariance, Model
 from glr_dask.sources.source import Chunk
@@ -61,9 +62,18 @@ class Predictor:
             )
         return codes
 
-    def linear(self, block: Block, origin: str) -> tuple[np.ndarray, Block]:
-        """η as (outputs, rows), and the block with its levels coded as in `layout`."""
-        model, design = self.model, self.encoder.design
+    def linear(self, chunk: Chunk) -> tuple[np.ndarray, Encoded]:
+        """η as (outputs, usable rows), and those rows with their levels coded as in `layout`."""
+        # A NaN or an infinity shows in η, which saves a sweep, but BLAS may skip a weight of 0.
+        if self.model.groups is None and self.weights[:, 1 : self.layout.shape.n_dense].all():
+            with suppress(DataError), np.errstate(all="ignore"):
+                eta, encoded = self._linear(self.encoder(chunk, hopeful=True), chunk.origin)
+                if np.isfinite(eta).all():
+                    return eta, encoded
+        return self._linear(self.encoder(chunk), chunk.origin)
+
+    def _linear(self, encoded: Encoded, origin: str) -> tuple[np.ndarray, Encoded]:
+        model, design, block = self.model, self.encoder.design, encoded.block
         void, categories = np.zeros(block.n_rows, bool), []
         for c, (name, column) in enumerate(
             zip(design.shape.categoricals, block.categories, strict=True)
@@ -85,7 +95,7 @@ class Predictor:
             eta += block.offset
         if void.any():
             eta[:, void] = np.nan
-        return eta, block
+        return eta, replace(encoded, block=block)
 
     def mean_of(self, eta: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
@@ -94,8 +104,8 @@ class Predictor:
     def _per_row(
         self, chunk: Chunk, compute: Callable[[np.ndarray, Block], np.ndarray]
     ) -> np.ndarray:
-        encoded = self.encoder(chunk)
-        values = compute(*self.linear(encoded.block, chunk.origin)).T
+        eta, encoded = self.linear(chunk)
+        values = compute(eta, encoded.block).T
         if encoded.rows is None:
             return values
         whole = np.full((chunk.n_rows, values.shape[1]), np.nan)
