@@ -130,6 +130,8 @@ def test_logistic_regression_equals_scikit_learn(l1_ratio, class_weight, classes
     settings = {"C": 0.3, "l1_ratio": l1_ratio, "class_weight": class_weight}
     peer = "saga" if l1_ratio else "newton-cg"
     expected = linear_model.LogisticRegression(**settings, solver=peer, tol=1e-11, max_iter=99_999)
+    if l1_ratio and getattr(expected, "penalty", None) == "l2":  # Before scikit-learn 1.8.
+        expected.penalty = "elasticnet"
     expected.fit(x, labels)
     model = glr.LogisticRegression(**settings, solver=solver).fit(x, labels)
     assert model.classes_.tolist() == expected.classes_.tolist()
