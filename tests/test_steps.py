@@ -1,6 +1,5 @@
 """Fits by steps: few passes, awkward data, and honest endings."""
 
-import itertools
 
 import dask.dataframe as dd
 import numpy as np
@@ -206,7 +205,7 @@ def test_levels_in_place_of_the_intercept_beside_a_large_mean(solver):
 
 
 def test_rows_that_change_before_a_refinement_are_detected():
-    frame, seeds = sample_frame().assign(twin=lambda f: f.a + 1e-4 * f.b), itertools.count()
+    frame, seeds = sample_frame().assign(twin=lambda f: f.a + 1e-4 * f.b), iter(range(1_000))
     changing = dd.from_pandas(frame, 1).map_partitions(
         lambda part: part.sample(frac=0.5, random_state=next(seeds)), meta=frame
     )
