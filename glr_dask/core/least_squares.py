@@ -15,6 +15,8 @@ from glr_dask.core.problem import Problem
 from glr_dask.core.quadratic import DenseCurvature, minimise
 from glr_dask.core.rank import Inverse
 
+_LOOK_AHEAD = 30  # How many alphas of a path to try at once.
+
 
 @dataclass(frozen=True, eq=False)
 class Products:
@@ -124,14 +126,30 @@ class LeastSquares:
 
     def path(self, alphas: np.ndarray) -> np.ndarray:
         """The first target's optimum under the penalty times each alpha, in turn."""
-        points, point, curvature = [], None, None
-        for alpha in alphas:
-            penalty = self.problem.penalty.scaled(alpha, alpha)
-            if curvature is None or self.problem.penalty.l2.any():
+        unit, curvature = self.problem.penalty, None
+        points: list[np.ndarray] = []
+        while len(points) < len(alphas):
+            penalty = unit.scaled(alphas[len(points)], alphas[len(points)])
+            if curvature is None or unit.l2.any():
                 curvature = self.curvature(penalty)
-            point, _ = self.solve_with(penalty, curvature, point, rounds=1)  # The steps are short.
-            points.append(point[0])
+            start = points[-1][None] if points else None
+            points.append(self.solve_with(penalty, curvature, start, rounds=1)[0][0])
+            if len(points) > 1 and not unit.l2.any():
+                points.extend(self._straight_on(curvature, points[-2:], alphas[len(points) - 2 :]))
         return np.array(points)
+
+    @np.errstate(all="ignore")
+    def _straight_on(
+        self, curvature: DenseCurvature, ends: list[np.ndarray], alphas: np.ndarray
+    ) -> np.ndarray:
+        """A lasso's path is piecewise linear: the further optima on the line through two."""
+        ahead, unit = alphas[2:_LOOK_AHEAD, None], self.problem.penalty
+        points = ends[1] + (ends[1] - ends[0]) * ((ahead - alphas[1]) / (alphas[1] - alphas[0]))
+        slopes = (points - self.origin[0]) @ curvature.matrix - self.right[0] / self.problem.weight
+        urges = np.abs(unit.scaled(ahead, 0).steepest(points, slopes)) / curvature.scale
+        noise = 1e-13 * np.abs(self.right[0] / curvature.scale).max() / self.problem.weight
+        optimal = ((urges <= noise) & (unit.low <= points) & (points <= unit.high)).all(axis=1)
+        return points[np.logical_and.accumulate(optimal)]
 
     def multipliers(self, max_l1: float, max_l2_squared: float) -> tuple[float, float]:
         """The strengths (L1, L2) of the penalty whose optimum meets the norms' limits.
