@@ -1,6 +1,5 @@
 """Fits by steps: few passes, awkward data, and honest endings."""
 
-
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -96,6 +95,26 @@ def test_running_out_of_iterations_warns(solver):
         model = glr.GLM("poisson", features=FEATURES, solver=solver, max_iter=1)
         model.fit(sample_frame(), "count")
     assert (model.converged_, model.n_iter_) == (False, 1)
+
+
+def test_one_step_corrects_a_rare_levels_rate():
+    frame = pd.DataFrame({"c": np.repeat(["a", "b", "c"], [5_000, 5_000, 2]), "count": 10})
+    model = glr.GLM("poisson", warm_start=True).fit(frame, "count")
+    frame.loc[frame.c == "c", "count"] = 12
+    assert model.fit(frame, "count").n_iter_ <= 3
+    assert_allclose(coefficients(model), np.log([10, 1, 1.2]), atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_very_unequal_exposures_take_few_passes(seed):
+    rng, n = np.random.default_rng(seed), 30_000
+    codes, x, offset = rng.geometric(0.3, n) % 20, rng.normal(size=n), rng.normal(scale=3, size=n)
+    count = rng.poisson(np.exp(offset + x + rng.normal(size=20)[codes]))
+    frame = pd.DataFrame({"x": x, "c": codes, "count": count, "offset": offset})
+    model = glr.GLM("poisson", categorical=["c"]).fit(frame, "count", offset="offset")
+    assert model.report_.n_passes <= 16
+    residual = count - model.predict(frame)  # At the optimum it is orthogonal to every term.
+    assert_allclose([*np.bincount(codes, residual), x @ residual], 0, atol=1e-9 * count.sum())
 
 
 def test_a_warm_start_saves_passes():

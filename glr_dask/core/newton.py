@@ -15,6 +15,7 @@ from glr_dask.core.separation import StepWatch, stranded_terms
 
 _NEAR = 1e-2  # After a step this small, the next pass is likely to be the last.
 _LEAP_GAIN = 5.0  # A corrected step lands as near as a plain one this many times shorter.
+_LOCAL = 0.3  # A longer step may be one of separation, which a correction would hide.
 _DAMPINGS = np.logspace(-18, -2, 9)
 _ROUGH_STEPS = 3  # A fit that takes longer may be ill-conditioned, and gets float64 curvature.
 
@@ -24,7 +25,7 @@ class Newton:
     """`inference` asks that the last pass gather what standard errors need.
 
     `rough` allows float32 curvature in the first steps. `leap` is a `corrected_step`, to take
-    in place of the first.
+    in place of the first. `rates` says that the model is Poisson's, with the log link.
     """
 
     tol: float
@@ -32,6 +33,7 @@ class Newton:
     inference: bool = False
     rough: bool = False
     leap: np.ndarray | None = None
+    rates: bool = False
 
     def first_detail(self) -> Detail:
         return Detail.ROUGH if self.rough else Detail.FINAL if self.inference else Detail.EXACT
@@ -47,8 +49,10 @@ class Newton:
                 curvature = DenseCurvature.of(problem.curvature(sums.curvature))
             slope = problem.slope(point, sums)
             step = _trusted_step(problem, curvature, slope, point, watch.scale)
-            leaps = iteration == 1 and self._may_leap(problem, point, step, slope)
-            step = self.leap if leaps and self.leap is not None else step
+            better = self._correction(problem, curvature, step, iteration)
+            if better is not None and _is_believable(problem, point, slope, better, step):
+                step = better
+            leaps = step is self.leap
             size, decrease = problem.size(step), promised_decrease(problem, point, step, slope)
 
             # The step is taken too, which leaves an error of about its size times its shrinkage.
@@ -69,13 +73,13 @@ class Newton:
             (point, sums), previous = found, size
         return Solution(point, iteration, False, sums, point)
 
-    def _may_leap(
-        self, problem: Problem, point: np.ndarray, step: np.ndarray, slope: np.ndarray
-    ) -> bool:
-        """Only a small correction is believed, and only if the step still descends."""
-        if self.leap is None or not problem.size(self.leap - step) < problem.size(step) / 2:
-            return False
-        return promised_decrease(problem, point, self.leap, slope) > 0
+    def _correction(
+        self, problem: Problem, curvature: DenseCurvature, step: np.ndarray, iteration: int
+    ) -> np.ndarray | None:
+        if iteration == 1 and self.leap is not None:
+            return self.leap
+        is_local = self.rates and problem.size(step) < _LOCAL
+        return _by_rates(problem, curvature, step) if is_local else None
 
     def _next_detail(self, last: Detail, iteration: int, size: float, stalling: bool) -> Detail:
         if self.rough and size > _NEAR and iteration < min(_ROUGH_STEPS, self.max_iter):
@@ -84,6 +88,30 @@ class Newton:
             return Detail.FINAL
         curvature_still_holds = size <= _NEAR and not stalling and last is not Detail.NONE
         return Detail.NONE if curvature_still_holds else Detail.EXACT
+
+
+def _is_believable(
+    problem: Problem, point: np.ndarray, slope: np.ndarray, corrected: np.ndarray, step: np.ndarray
+) -> bool:
+    """Only a small correction is believed, and only if the step still descends."""
+    is_small = problem.size(corrected - step) < problem.size(step) / 2
+    return is_small and promised_decrease(problem, point, corrected, slope) > 0
+
+
+def _by_rates(problem: Problem, curvature: DenseCurvature, step: np.ndarray) -> np.ndarray | None:
+    """To raise a level's rate by the share r, Newton adds r to η, where log(1 + r) is exact."""
+    layout, columns = problem.layout, problem.basis.selected
+    plain = {(len(factor.categoricals), factor.monomials) for factor in layout.shape.factors}
+    if columns is None or not problem.intercept or plain != {(1, ((),))}:
+        return None
+    shares, extra = (curvature.scale / curvature.scale[0]) ** 2, np.zeros_like(step)
+    for span in layout.spans:
+        own = (span.start <= columns) & (columns < span.stop)
+        change = step[own] - shares[own] @ step[own]  # The common part is the intercept's.
+        extra[own] = np.log1p(change) - change
+    # The steps of nested levels cancel in η, and their corrections do not.
+    is_slight = extra @ curvature.times(extra) < 0.03 * step @ curvature.times(step)
+    return step + extra if is_slight else None
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -27,6 +27,7 @@ from glr_dask.fitting.options import Options
 from glr_dask.fitting.posing import Joint
 
 _SAMPLE_PRIOR = 0.05  # A ridge worth this many rows keeps a sample's rare levels finite.
+_FAR = 10.0  # A standardised coefficient this large would take many passes to bring back.
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,7 +164,8 @@ def _stepper(problem: Problem, options: Options) -> Newton | Gradient:
             f"{outputs} classes of {width:,} columns pass the limit of {MAX_WIDTH:,} coefficients "
             'for Newton steps. Use solver="gradient".'
         )
-    return Newton(options.tol, options.max_iter or 100, options.has_inference)
+    rates = options.family.canonical and options.family.link == "log"
+    return Newton(options.tol, options.max_iter or 100, options.has_inference, rates=rates)
 
 
 class Pilot:
@@ -183,10 +185,13 @@ class Pilot:
         return enough and isinstance(survey.moments, Moments) and len(setup.start) > 1
 
     def tuned_setup(self) -> Setup:
-        """The setup, taking float32 curvature if that has proved safe."""
+        return replace(self.setup, stepper=self.tuned_stepper())
+
+    def tuned_stepper(self) -> Newton:
+        """It takes float32 curvature if that has proved safe."""
         stepper = self.setup.stepper
         assert isinstance(stepper, Newton)
-        return replace(self.setup, stepper=replace(stepper, rough=self.rough))
+        return replace(stepper, rough=self.rough)
 
     def _calibration(self, joint: Joint, inverse: Inverse) -> np.ndarray | None:
         """Replace the sample's y by the least-squares fit to *all* rows, which the survey holds.
@@ -212,8 +217,11 @@ class Pilot:
         prior = _SAMPLE_PRIOR / self.block.n_rows * typical * reach**2
         prior[: problem.intercept] = 0.0
         guarded = replace(problem, penalty=replace(problem.penalty, l2=problem.penalty.l2 + prior))
-        solution = run(descend(Newton(1e-2, 15, rough=self.rough), guarded, start), self._answer)
-        if solution.converged and not np.any(solution.separated):
+        stepper = replace(self.tuned_stepper(), tol=1e-2, max_iter=15, inference=False)
+        solution = run(descend(stepper, guarded, start), self._answer)
+        # The least-squares fit can give a level a mean that the family cannot reach.
+        astray = self.tilt is not None and problem.size(solution.point - start) > _FAR
+        if solution.converged and not (astray or np.any(solution.separated)):
             found = problem.coefficients(solution.point) if problem.n_outputs > 1 else None
             return solution.point if found is None else problem.point(found)
         if self.tilt is None:
