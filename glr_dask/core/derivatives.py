@@ -115,7 +115,13 @@ class Likelihood:
         """The block's `Derivatives` at each probe. `rows` is its matrix, if already built."""
         if rows is not None:
             return self._answer_tile(probes, block, rows)
-        return total(self._answer_tile(probes, t, None) for t in cache_tiles(block, self.layout))
+        intercepts = [probe for probe in probes if probe.weights.shape[1] == 1]  # Need no tiles.
+        others = [probe for probe in probes if probe.weights.shape[1] != 1]
+        answers = self._answer_tile(intercepts, block, None) + total(
+            self._answer_tile(others, tile, None) for tile in cache_tiles(block, self.layout)
+        )
+        found = dict(zip(intercepts + others, answers, strict=True))
+        return [found[probe] for probe in probes]
 
     def _answer_tile(self, probes: Sequence[Probe], block: Block, rows: Matrix | None) -> list:
         answers: list[Derivatives | None] = [None] * len(probes)
