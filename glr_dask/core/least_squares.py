@@ -12,7 +12,7 @@ from scipy.optimize import brentq
 from glr_dask.core.moments import ROUNDING
 from glr_dask.core.penalty import Penalty
 from glr_dask.core.problem import Problem
-from glr_dask.core.quadratic import DenseCurvature, minimise
+from glr_dask.core.quadratic import NOISE, DenseCurvature, minimise
 from glr_dask.core.rank import Inverse
 
 _LOOK_AHEAD = 30  # How many alphas of a path to try at once.
@@ -147,7 +147,7 @@ class LeastSquares:
         points = ends[1] + (ends[1] - ends[0]) * ((ahead - alphas[1]) / (alphas[1] - alphas[0]))
         slopes = (points - self.origin[0]) @ curvature.matrix - self.right[0] / self.problem.weight
         urges = np.abs(unit.scaled(ahead, 0).steepest(points, slopes)) / curvature.scale
-        noise = 1e-13 * np.abs(self.right[0] / curvature.scale).max() / self.problem.weight
+        noise = NOISE * np.abs(self.right[0] / curvature.scale).max() / self.problem.weight
         optimal = ((urges <= noise) & (unit.low <= points) & (points <= unit.high)).all(axis=1)
         return points[np.logical_and.accumulate(optimal)]
 

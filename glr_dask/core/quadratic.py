@@ -14,7 +14,7 @@ from scipy.linalg.lapack import dposv
 
 from glr_dask.core.penalty import Penalty
 
-_NOISE = 1e-13  # A slope below this share of its own parts is rounding error.
+NOISE = 1e-13  # A slope below this share of its own parts is rounding error.
 _ENTRANTS = 50  # Admitting every candidate at once makes needlessly large, singular systems.
 
 
@@ -70,7 +70,7 @@ def minimise(
     if len(start) and penalty.is_smooth:
         return start - curvature.solve(np.arange(len(start)), slope), True
     point, scale = start, curvature.scale
-    noise = _NOISE * (np.abs(slope) + penalty.l1 + scale * np.abs(slope / scale).max(initial=0))
+    noise = NOISE * (np.abs(slope) + penalty.l1 + scale * np.abs(slope / scale).max(initial=0))
     solved = False
     for _ in range(max_rounds or 100 + 20 * len(start)):
         steepest = penalty.steepest(point, slope)
