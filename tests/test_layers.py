@@ -8,17 +8,23 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "glr_dask"
-# Each layer may import those of a lower rank. The two at the bottom do not know each other.
+# Each layer may import those of a lower rank.
 RANKS = {
-    "core": 0,
-    "sources": 0,
-    "design": 1,
-    "models": 2,
-    "storage": 3,
-    "fitting": 4,
-    "reporting": 5,
-    "estimators": 6,
-    "cli": 7,
+    "execution": 0,
+    "kernels": 0,
+    "sources": 1,
+    "matrix": 1,
+    "losses": 2,
+    "summaries": 3,
+    "solvers": 4,
+    "design": 5,
+    "models": 6,
+    "storage": 7,
+    "inference": 7,
+    "fitting": 8,
+    "reporting": 9,
+    "estimators": 10,
+    "cli": 11,
 }
 WORKER_LAYERS = [layer for layer in RANKS if RANKS[layer] <= RANKS["fitting"]]
 
@@ -56,13 +62,15 @@ def test_imports_run_downwards(layer):
     assert [pair for pair in imports_of(layer) if f"{pair[1]}.".startswith(prefixes)] == []
 
 
-def test_core_needs_only_numpy_and_scipy():
-    assert libraries_of("core") == {"numpy", "scipy"}
+@pytest.mark.parametrize("layer", ["losses", "solvers"])
+def test_the_mathematics_needs_only_numpy_and_scipy(layer):
+    assert libraries_of(layer) == {"numpy", "scipy"}
 
 
-def test_only_sources_import_dask():
+def test_only_execution_and_sources_import_dask():
     assert {layer for layer in RANKS if libraries_of(layer) & {"dask", "distributed"}} == {
-        "sources"
+        "execution",
+        "sources",
     }
 
 

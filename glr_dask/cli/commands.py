@@ -169,7 +169,7 @@ def fit(data: tuple[str, ...], output: str, as_json: bool, **options: Any) -> No
 
 def _refuse_to_replace_data(output: str) -> None:
     """Fail before a long fit rather than after it, and never write over a Parquet file."""
-    from glr_dask.sources.filesystem import FileSystem
+    from glr_dask.sources.files.filesystem import FileSystem
 
     files = FileSystem(output)
     url = files.url(files.root)
@@ -275,7 +275,7 @@ def show(model: str, plot: str | None, as_json: bool) -> None:
     """
     with running():
         from glr_dask.reporting.plots import overview
-        from glr_dask.sources.filesystem import FileSystem
+        from glr_dask.sources.files.filesystem import FileSystem
         from glr_dask.storage.atomic import write_atomically
 
         estimator = glr_dask.load(model)

@@ -35,7 +35,7 @@ def running(scheduler: str | None = None, quiet: bool = True) -> Iterator[None]:
         logger.setLevel(logging.WARNING if quiet else logging.INFO)
         try:
             if scheduler is not None:
-                from glr_dask.sources.cluster import connect
+                from glr_dask.execution.cluster import connect
 
                 stack.enter_context(connect(scheduler))
             yield

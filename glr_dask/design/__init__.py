@@ -1,1 +1,1 @@
-"""From columns to terms to `Block`s. A design is frozen and storable: fit and predict share it."""
+"""From columns to terms to encoded rows. A design is frozen: fitting and prediction share it."""

@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from glr_dask.core.layout import Factor, Monomial, Shape, divisors
-from glr_dask.core.moments import MAX_WIDTH
 from glr_dask.design.design import Design, Roles, Term, is_array
 from glr_dask.design.expressions import MAX_DEGREE, Expression
 from glr_dask.design.formula import Formula, parse_formula
 from glr_dask.errors import DataError, listing, require_choice
+from glr_dask.matrix.layout import Factor, Monomial, WorkingShape, divisors
 from glr_dask.sources.columns import Kind, kind_of, loose
 from glr_dask.sources.source import Source
+from glr_dask.summaries.moments import MAX_WIDTH
 
 _NARROW_SPARSE = 64  # Up to this width, sparse columns are quicker dense, and can be centred.
 
@@ -216,7 +216,7 @@ class _Builder:
             if term.categoricals:
                 slots.setdefault(tuple(sorted(term.categoricals)), []).append(term.monomial)
         higher = _with_divisors(term.monomial for term in self.terms if len(term.monomial) > 1)
-        shape = Shape(
+        shape = WorkingShape(
             tuple(self.variables),
             tuple(monomial for monomial in higher if len(monomial) > 1),
             self.sparse,

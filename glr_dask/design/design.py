@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from glr_dask.core.layout import Monomial, Shape
 from glr_dask.design.expressions import Expression
+from glr_dask.matrix.layout import Monomial, WorkingShape
 from glr_dask.sources.columns import Kind
 from glr_dask.sources.source import Request
 
@@ -68,7 +68,7 @@ class Design:
     `features_given` is false if the features are simply all the columns that were there.
     """
 
-    shape: Shape
+    shape: WorkingShape
     terms: tuple[Term, ...]
     features: tuple[str, ...]
     roles: Roles
@@ -85,7 +85,7 @@ class Design:
     encoded: tuple[str, ...] = ()
 
     @cached_property
-    def joint_shape(self) -> Shape:
+    def joint_shape(self) -> WorkingShape:
         """The shape of [X, y]."""
         targets = [f"<target {i}>" for i in range(len(self.roles.targets))]
         shape = self.shape.with_variables(targets)

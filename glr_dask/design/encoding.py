@@ -1,4 +1,4 @@
-"""From a chunk of columns to a `Block`: the one place where values are checked and converted."""
+"""From a raw chunk to a `DesignBlock`: the one place where values are checked and converted."""
 
 from __future__ import annotations
 
@@ -12,13 +12,14 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import logit
 
-from glr_dask.core.block import Block
-from glr_dask.core.families import Family
-from glr_dask.core.levels import Coded, class_key
 from glr_dask.design.design import Design
 from glr_dask.design.hashing import RandomFolds, row_checksum
 from glr_dask.design.levels import LevelWatch
 from glr_dask.errors import DataError
+from glr_dask.execution.summing import add, total
+from glr_dask.losses.families import Family
+from glr_dask.matrix.block import DesignBlock
+from glr_dask.matrix.levels import Coded, class_key
 from glr_dask.sources.columns import (
     Column,
     Kind,
@@ -28,8 +29,7 @@ from glr_dask.sources.columns import (
     to_numbers,
     type_of,
 )
-from glr_dask.sources.source import Chunk
-from glr_dask.summing import add, total
+from glr_dask.sources.source import RawChunk
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Tally:
 class Encoded:
     """A chunk's usable rows. `rows` are their positions in it, unless all are usable."""
 
-    block: Block
+    block: DesignBlock
     tally: Tally
     rows: np.ndarray | None
 
@@ -65,7 +65,7 @@ class Encoded:
     @staticmethod
     def joined(parts: Sequence[Encoded]) -> Encoded:
         blocks = [part.block for part in parts if part.n_rows] or [parts[0].block]
-        return Encoded(Block.concatenate(blocks), total(part.tally for part in parts), None)
+        return Encoded(DesignBlock.concatenate(blocks), total(part.tally for part in parts), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,12 +79,12 @@ class Encoder:
     checksum: bool = False
     fitting: bool = True
 
-    def __call__(self, chunk: Chunk, hopeful: bool = False) -> Encoded:
+    def __call__(self, chunk: RawChunk, hopeful: bool = False) -> Encoded:
         """`hopeful` skips a sweep for NaN and infinity, for callers whose sums would show them."""
         design, shape, roles = self.design, self.design.shape, self.design.roles
         read = _Reading(chunk, design)
         keys = [read.category(name) for name in roles.keys]
-        block = Block(
+        block = DesignBlock(
             chunk.n_rows,
             read.strips(shape.variables),
             read.sparse(shape.sparse),
@@ -125,7 +125,7 @@ class Encoder:
     def _watch(self) -> LevelWatch:
         return LevelWatch(self.design)
 
-    def _class_weighted(self, block: Block) -> Block:
+    def _class_weighted(self, block: DesignBlock) -> DesignBlock:
         if self.class_weight is None or block.label is None:
             return block
         factors = [
@@ -137,7 +137,7 @@ class Encoder:
 class _Reading:
     """The conversion of one chunk, which notes the missing values on its way."""
 
-    def __init__(self, chunk: Chunk, design: Design) -> None:
+    def __init__(self, chunk: RawChunk, design: Design) -> None:
         self.chunk, self.design = chunk, design
         self.missing: dict[str, np.ndarray] = {}
         self.missing_in_sparse: Counter[str] = Counter()

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glr_dask.core.block import Block
-from glr_dask.core.levels import Coded, label
-from glr_dask.sources.source import Chunk
+from glr_dask.matrix.block import DesignBlock
+from glr_dask.matrix.levels import Coded, label
+from glr_dask.sources.source import RawChunk
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class RandomFolds:
     count: int
     seed: int
 
-    def assign(self, chunk: Chunk, groups: Coded | None) -> Coded:
+    def assign(self, chunk: RawChunk, groups: Coded | None) -> Coded:
         if groups is None:
             stream = zlib.crc32(chunk.stream.encode())
             # Each run of `count` rows is dealt round the folds, so that none stays empty.
@@ -37,7 +37,7 @@ class RandomFolds:
         return values >> np.uint64(16)
 
 
-def row_checksum(block: Block) -> int:
+def row_checksum(block: DesignBlock) -> int:
     """A sum over rows of a hash of each row's values, so pairing them differently changes it."""
     rows = np.zeros(block.n_rows, np.uint64)
     step = 1 + sum(map(len, block.numbers)) // 16  # A spread of the columns is evidence enough.

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from glr_dask.core.block import Block
 from glr_dask.design.design import Design
 from glr_dask.errors import DataError, listing
+from glr_dask.matrix.block import DesignBlock
 
 MAX_UNNAMED_LEVELS = 5_000
 """The most levels of a text column that is a feature only by default."""
@@ -29,7 +29,7 @@ class LevelWatch:
         names = (name for name in design.shape.categoricals if _is_doubtful(design, name))
         self.seen: dict[str, set[Any]] = {name: set() for name in names}
 
-    def check(self, block: Block) -> None:
+    def check(self, block: DesignBlock) -> None:
         for name, column in zip(self.design.shape.categoricals, block.categories, strict=True):
             seen = self.seen.get(name)
             if seen is not None and not seen.issuperset(column.levels):

@@ -11,7 +11,6 @@ from typing import Any, Self
 
 from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 
-from glr_dask.core.levels import class_key
 from glr_dask.design.building import Specification, build_design
 from glr_dask.design.design import Roles
 from glr_dask.design.encoding import Encoder
@@ -31,9 +30,10 @@ from glr_dask.fitting.fit import fit_model, fit_statistics, gather_statistics
 from glr_dask.fitting.incremental import StoredDataset
 from glr_dask.fitting.options import Options
 from glr_dask.fitting.statistics import Statistics
+from glr_dask.matrix.levels import class_key
 from glr_dask.models.model import Model
 from glr_dask.models.prediction import UNSEEN
-from glr_dask.sources.parquet import ParquetSource
+from glr_dask.sources.files.parquet import ParquetSource
 from glr_dask.sources.source import Source
 from glr_dask.storage.store import Store
 

@@ -15,19 +15,19 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from glr_dask.core.levels import label
 from glr_dask.design.building import as_names
 from glr_dask.errors import listing
 from glr_dask.estimators.arguments import open_data
+from glr_dask.execution.passes import check_cluster, reduce
+from glr_dask.execution.progress import Progress
+from glr_dask.matrix.levels import label
 from glr_dask.models.metrics import metric_sums, metrics
 from glr_dask.models.model import Model, Report
 from glr_dask.models.prediction import Predictor
 from glr_dask.models.reading import design_for
 from glr_dask.reporting.summary import Summary, summarise
-from glr_dask.sources.execution import check_cluster, reduce
-from glr_dask.sources.filesystem import FileSystem
+from glr_dask.sources.files.filesystem import FileSystem
 from glr_dask.sources.mapping import map_rows
-from glr_dask.sources.progress import Progress
 from glr_dask.sources.source import Source
 from glr_dask.storage.documents import write_model
 from glr_dask.storage.output import write_predictions

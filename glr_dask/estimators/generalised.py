@@ -10,10 +10,10 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
-from glr_dask.core.families import make_family
 from glr_dask.estimators.base import Penalised
 from glr_dask.estimators.gaussian import Regressor
 from glr_dask.fitting.options import require_number
+from glr_dask.losses.families import make_family
 from glr_dask.models.prediction import Predictor
 
 

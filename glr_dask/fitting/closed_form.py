@@ -10,27 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from glr_dask.core.block import Block
-from glr_dask.core.compensated import Double
-from glr_dask.core.derivatives import Likelihood
-from glr_dask.core.families import GAUSSIAN
-from glr_dask.core.keyed import keyed
-from glr_dask.core.least_squares import LeastSquares
-from glr_dask.core.moments import Moments
-from glr_dask.core.refinement import Residuals, exact_coefficients, expected_error
+from glr_dask.design.coefficients import CoefficientIndex
 from glr_dask.design.design import Design
 from glr_dask.design.levels import check_levels
-from glr_dask.design.terms import Terms
 from glr_dask.errors import ChangingRowsError, PrecisionWarning
 from glr_dask.fitting.dataset import Dataset
 from glr_dask.fitting.inference import Fit
 from glr_dask.fitting.options import Options
-from glr_dask.fitting.posing import Joint
+from glr_dask.fitting.posing import XYMoments
+from glr_dask.losses.families import GAUSSIAN
+from glr_dask.matrix.block import DesignBlock
+from glr_dask.matrix.compensated import Double
+from glr_dask.solvers.least_squares import LeastSquares
+from glr_dask.solvers.refinement import Residuals, exact_coefficients, expected_error
+from glr_dask.summaries.by_key import keyed
+from glr_dask.summaries.derivatives import Likelihood
+from glr_dask.summaries.moments import Moments
 
 _MAX_REFINEMENTS = 3
 
 
-def block_moments(design: Design, block: Block) -> Moments:
+def block_moments(design: Design, block: DesignBlock) -> Moments:
     return Moments.of(block.with_targets_as_columns(), design.joint_shape)
 
 
@@ -43,10 +43,12 @@ def gather_moments(dataset: Dataset) -> dict[Any, Moments]:
 class ClosedForm:
     """One solved Gaussian model, which refinement may still improve."""
 
-    def __init__(self, joint: Joint, options: Options, terms: Terms | None = None) -> None:
+    def __init__(
+        self, joint: XYMoments, options: Options, terms: CoefficientIndex | None = None
+    ) -> None:
         if terms is None:
             check_levels(joint.design, joint.layout.levels)
-            terms = Terms.of(joint.design, joint.layout, options.coding)
+            terms = CoefficientIndex.of(joint.design, joint.layout, options.coding)
         self.joint, self.options, self.terms = joint, options, terms
         self.system = LeastSquares(joint.problem(terms, options), joint.products)
         points, self.converged = self.system.solve()
@@ -140,12 +142,14 @@ def refine(
             solved[key].correct(residuals)
 
 
-def _residuals(wanting: Mapping[Any, Any], grouped: bool, block: Block) -> dict[Any, Residuals]:
+def _residuals(
+    wanting: Mapping[Any, Any], grouped: bool, block: DesignBlock
+) -> dict[Any, Residuals]:
     parts = (block if grouped else replace(block, key=None)).by_key()
     return {key: Residuals.of(rows, *wanting[key]) for key, rows in parts if key in wanting}
 
 
-def constrained(joint: Joint, options: Options) -> Options:
+def constrained(joint: XYMoments, options: Options) -> Options:
     """The options of the elastic net whose optimum meets the limits on the norms."""
     assert options.norm_limits is not None
     max_l1, max_l2_squared = options.norm_limits
@@ -161,7 +165,7 @@ def constrained(joint: Joint, options: Options) -> Options:
         return options
     if not is_within(np.abs(np.clip(0, free.terms.penalty.low, free.terms.penalty.high))):
         raise ValueError("No coefficients meet both the bounds and max_l1 or max_l2_squared.")
-    terms = Terms.of(joint.design, joint.layout, probe.coding)
+    terms = CoefficientIndex.of(joint.design, joint.layout, probe.coding)
     system = LeastSquares(joint.problem(terms, probe, (1.0, 1.0)), joint.products)
     l1, l2 = system.multipliers(max_l1, max_l2_squared)
     return replace(options, alpha=l1 + l2, l1_ratio=l1 / (l1 + l2))

@@ -9,27 +9,28 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from glr_dask.core.block import Block
 from glr_dask.design.design import Design
 from glr_dask.design.encoding import Encoded, Encoder, Tally
 from glr_dask.errors import ChangingRowsError, DataError, listing
+from glr_dask.execution.cluster import require_connected
+from glr_dask.execution.passes import check_cluster, persisted, reduce
+from glr_dask.execution.plan import Plan
+from glr_dask.execution.progress import Progress
+from glr_dask.execution.summing import total
+from glr_dask.matrix.block import DesignBlock
 from glr_dask.models.model import Report
-from glr_dask.sources.cluster import require_connected
-from glr_dask.sources.execution import check_cluster, persisted, reduce
-from glr_dask.sources.parquet import ParquetSource
-from glr_dask.sources.progress import Progress
-from glr_dask.sources.source import Chunk, Plan, Source
-from glr_dask.summing import total
+from glr_dask.sources.files.parquet import ParquetSource
+from glr_dask.sources.source import RawChunk, Source
 
 _FEW_ROWS = 500
 _HEAD_BYTES = 512 << 20  # Less Parquet than this has no head that is both small and telling.
 _HEAD_PARTS = 32
 
-Summarise = Callable[[Block], Any]
+Summarise = Callable[[DesignBlock], Any]
 
 
 def summarise_chunks(
-    encoder: Encoder, summarise: Summarise, hopeful: bool, chunks: Iterable[Chunk | Encoded]
+    encoder: Encoder, summarise: Summarise, hopeful: bool, chunks: Iterable[RawChunk | Encoded]
 ) -> Any:
     """The tally and the summary of some chunks.
 
@@ -37,7 +38,7 @@ def summarise_chunks(
     its sums of squares show any; so can the later passes, if the first found none.
     """
 
-    def one(chunk: Chunk | Encoded) -> list[Any]:
+    def one(chunk: RawChunk | Encoded) -> list[Any]:
         nonlocal hopeful
         try:
             encoded = chunk if isinstance(chunk, Encoded) else encoder(chunk, hopeful)
@@ -52,8 +53,8 @@ def summarise_chunks(
 
 
 def _joining_small(
-    encoder: Encoder, chunks: Iterable[Chunk | Encoded]
-) -> Iterator[Chunk | Encoded]:
+    encoder: Encoder, chunks: Iterable[RawChunk | Encoded]
+) -> Iterator[RawChunk | Encoded]:
     """A summary has a fixed cost, so the rows of tiny files are summarised together."""
     small: list[Encoded] = []
     for chunk in chunks:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from glr_dask.core.moments import MAX_WIDTH, Moments
 from glr_dask.design.design import Design
 from glr_dask.design.encoding import Tally
 from glr_dask.errors import TooWideError
@@ -23,10 +22,11 @@ from glr_dask.fitting.inference import gather_meats, make_model, wants_sandwich
 from glr_dask.fitting.iterative import fit_iteratively
 from glr_dask.fitting.iterative_validation import validate_iteratively
 from glr_dask.fitting.options import Options
-from glr_dask.fitting.posing import Joint
+from glr_dask.fitting.posing import XYMoments
 from glr_dask.fitting.statistics import Statistics
 from glr_dask.fitting.validation import validate_gaussian
 from glr_dask.models.model import Model
+from glr_dask.summaries.moments import MAX_WIDTH, Moments
 
 _WIDE_SPARSE = 2_000  # From here, gradient steps beat a square matrix that no inference needs.
 
@@ -85,7 +85,7 @@ def _fit(
             model = replace(_solve(joint, choice.options, dataset), validation=choice.validation)
         else:
             moments = gather_moments(dataset)[None]
-            model = _solve(Joint(design, moments), options, dataset)
+            model = _solve(XYMoments(design, moments), options, dataset)
             statistics = Statistics(design, moments, dataset.tally or Tally())
     if not grouped:  # Folds and clusters play no part in prediction.
         roles = replace(design.roles, keys=(), cluster=None)
@@ -93,7 +93,7 @@ def _fit(
     return replace(model, report=dataset.report(model.report)), statistics
 
 
-def _solve(joint: Joint, options: Options, dataset: Dataset | None) -> Model:
+def _solve(joint: XYMoments, options: Options, dataset: Dataset | None) -> Model:
     options = constrained(joint, options) if options.norm_limits else options
     solved = ClosedForm(joint, options)
     refine(dataset, {None: solved})
@@ -146,5 +146,5 @@ def fit_statistics(statistics: Statistics, options: Options) -> Model:
             )
     _require_compatible(statistics.design, options, grouped=False)
     assert statistics.moments is not None
-    model = _solve(Joint(statistics.design, statistics.moments), options, None)
+    model = _solve(XYMoments(statistics.design, statistics.moments), options, None)
     return replace(model, report=with_tally(model.report, statistics.tally))

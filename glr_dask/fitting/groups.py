@@ -10,25 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from glr_dask.core.block import Block
-from glr_dask.core.derivatives import Likelihood, Probe, Solver, run, together
-from glr_dask.core.layout import Layout
-from glr_dask.core.levels import union
-from glr_dask.core.moments import Moments
-from glr_dask.core.stack import Stack
+from glr_dask.design.coefficients import CoefficientIndex
 from glr_dask.design.design import Design
 from glr_dask.design.levels import check_levels
-from glr_dask.design.terms import Terms
 from glr_dask.errors import DataError
+from glr_dask.execution.summing import total
 from glr_dask.fitting.closed_form import ClosedForm, gather_moments, refine
 from glr_dask.fitting.dataset import Dataset
 from glr_dask.fitting.inference import Fit, gather_meats, make_model, wants_sandwich
 from glr_dask.fitting.iterative import pass_name, solve, survey
 from glr_dask.fitting.options import Options
-from glr_dask.fitting.posing import Joint
+from glr_dask.fitting.posing import XYMoments
 from glr_dask.fitting.starting import Setup
+from glr_dask.matrix.block import DesignBlock
+from glr_dask.matrix.layout import WorkingLayout
+from glr_dask.matrix.levels import union
 from glr_dask.models.model import Groups, Model, Report
-from glr_dask.summing import total
+from glr_dask.summaries.derivatives import Likelihood, Probe, Solver, run, together
+from glr_dask.summaries.group_moments import GroupMoments
+from glr_dask.summaries.moments import Moments
 
 _BATCH = 20_000  # Groups whose solved systems are held at once.
 
@@ -36,11 +36,13 @@ _BATCH = 20_000  # Groups whose solved systems are held at once.
 class _Table:
     """The groups' results, a row each. A group that is skipped keeps its NaNs."""
 
-    def __init__(self, dataset: Dataset, options: Options, keys: np.ndarray, joint: Layout) -> None:
+    def __init__(
+        self, dataset: Dataset, options: Options, keys: np.ndarray, joint: WorkingLayout
+    ) -> None:
         self.dataset, self.options, self.keys = dataset, options, keys
         self.layout = joint.narrowed(dataset.design.shape)
         check_levels(dataset.design, self.layout.levels)
-        self.terms = Terms.of(dataset.design, self.layout, options.coding)
+        self.terms = CoefficientIndex.of(dataset.design, self.layout, options.coding)
         self.places = {key: place for place, key in enumerate(keys.tolist())}
         self.coefficients, self.std_errors = np.full((2, len(keys), len(self.terms.names)), np.nan)
         self.weights = np.full((len(keys), self.layout.width), np.nan)
@@ -51,7 +53,7 @@ class _Table:
         self.separated: set[str] = set()
         self.n_iter, self.converged = 1, True
 
-    def has_enough_rows(self, key: Any, joint: Joint) -> bool:
+    def has_enough_rows(self, key: Any, joint: XYMoments) -> bool:
         """A group needs a row for each term that it holds and no penalty decides."""
         n_rows = self.n_rows[self.places[key]] = joint.moments.n_rows
         columns = self.terms.columns
@@ -69,7 +71,10 @@ class _Table:
             row = self.places[key]
             self.coefficients[row] = model.coefficients[0]
             self.std_errors[row] = model.std_errors()[0]
-            self.weights[row], self.centres[row] = model.weights[0], model.layout.centre
+            self.weights[row], self.centres[row] = (
+                model.working_coefficients[0],
+                model.layout.centre,
+            )
             self.aliased.update(model.report.aliased)
             self.separated.update(model.report.separated)
             self.n_iter = max(self.n_iter, fit.n_iter)
@@ -119,7 +124,7 @@ def fit_gaussian_groups(dataset: Dataset, options: Options) -> Model:
         table = _Table(dataset, options, _key_array(by_group), replace(layouts[0], levels=levels))
         left = ((k, m.moved(replace(m.layout, levels=levels))) for k, m in by_group.items())
     else:
-        stack: Stack = dataset.summary("moments", partial(_stack, design), "stack")
+        stack: GroupMoments = dataset.summary("moments", partial(_stack, design), "stack")
         table = _Table(dataset, options, stack.keys, stack[0].layout)
         keys = stack.keys.tolist()
         left = ((keys[group], stack[group]) for group in _solve_easy_groups(table, stack))
@@ -128,11 +133,11 @@ def fit_gaussian_groups(dataset: Dataset, options: Options) -> Model:
     return table.model("normal")
 
 
-def _stack(design: Design, block: Block) -> Stack:
-    return Stack.of(block.with_targets_as_columns(), design.joint_shape)
+def _stack(design: Design, block: DesignBlock) -> GroupMoments:
+    return GroupMoments.of(block.with_targets_as_columns(), design.joint_shape)
 
 
-def _solve_easy_groups(table: _Table, stack: Stack) -> np.ndarray:
+def _solve_easy_groups(table: _Table, stack: GroupMoments) -> np.ndarray:
     """Plain least squares needs no loop over the groups. Returns the groups that are left."""
     design, options, columns = table.dataset.design, table.options, table.terms.columns
     left = np.ones(len(stack.keys), bool)
@@ -154,7 +159,7 @@ def _solve_easy_groups(table: _Table, stack: Stack) -> np.ndarray:
 
 
 def _solve_each(table: _Table, by_group: Mapping[Any, Moments]) -> None:
-    joints = ((key, Joint(table.dataset.design, moments)) for key, moments in by_group.items())
+    joints = ((key, XYMoments(table.dataset.design, moments)) for key, moments in by_group.items())
     solved = {
         key: ClosedForm(joint, table.options, table.terms)
         for key, joint in joints
@@ -166,7 +171,7 @@ def _solve_each(table: _Table, by_group: Mapping[Any, Moments]) -> None:
 
 def fit_groups_iteratively(dataset: Dataset, options: Options) -> Model:
     design, surveys = dataset.design, survey(dataset, options, None, sample=False)
-    whole = Joint(design, total(each.moments for each in surveys.values()))
+    whole = XYMoments(design, total(each.moments for each in surveys.values()))
     if whole.classes is not None and len(whole.classes) > 2:
         raise DataError(
             f"PerGroup fits two classes, but {design.roles.label!r} has {len(whole.classes)}."
@@ -177,7 +182,7 @@ def fit_groups_iteratively(dataset: Dataset, options: Options) -> Model:
         layout = replace(own.moments.layout, levels=whole.moments.layout.levels)
         own = replace(own, moments=own.moments.moved(layout))
         try:
-            if table.has_enough_rows(key, Joint(design, own.moments)):
+            if table.has_enough_rows(key, XYMoments(design, own.moments)):
                 setups[key] = Setup.of(own, design, options, terms=table.terms)
         except DataError as error:
             table.skipped[key] = str(error)
@@ -235,7 +240,7 @@ def _answer(
     return [answer for key in asked for answer in sums[key]]
 
 
-def _answer_block(asked: Mapping[Any, Any], block: Block) -> dict[Any, list[Any]]:
+def _answer_block(asked: Mapping[Any, Any], block: DesignBlock) -> dict[Any, list[Any]]:
     return {
         key: asked[key][0].answer(asked[key][1], rows)
         for key, rows in block.by_key()

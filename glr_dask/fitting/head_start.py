@@ -12,19 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from glr_dask.core.block import Block
-from glr_dask.core.derivatives import Derivatives, Likelihood, Probe
-from glr_dask.core.matrix import Matrix
-from glr_dask.core.moments import MAX_WIDTH, require_finite
-from glr_dask.core.newton import Newton, corrected_step
-from glr_dask.core.problem import Problem
-from glr_dask.core.survey import Survey, Surveyor
 from glr_dask.design.design import Design
 from glr_dask.errors import DataError
+from glr_dask.execution.summing import total
 from glr_dask.fitting.dataset import Dataset
 from glr_dask.fitting.options import Options
 from glr_dask.fitting.starting import Pilot, Setup
-from glr_dask.summing import total
+from glr_dask.matrix.block import DesignBlock
+from glr_dask.matrix.working import WorkingMatrix
+from glr_dask.solvers.newton import Newton, corrected_step
+from glr_dask.solvers.problem import Problem
+from glr_dask.summaries.derivatives import Derivatives, Likelihood, Probe
+from glr_dask.summaries.moments import MAX_WIDTH, require_finite
+from glr_dask.summaries.survey import Survey, Surveyor
 
 _ROWS_A_COEFFICIENT = 2_000  # A smaller head starts the fit too far out to save a pass.
 _LIKENESS = 10.0  # By this factor, a column's mean square may differ from the head's.
@@ -76,7 +76,9 @@ def _fit_head(
     return (pilot.tuned_setup(), pilot.fit(setup.problem, setup.start)) if pilot.rough else None
 
 
-def _gather(surveyor: Surveyor, likelihood: Likelihood, probes: list[Probe], block: Block) -> list:
+def _gather(
+    surveyor: Surveyor, likelihood: Likelihood, probes: list[Probe], block: DesignBlock
+) -> list:
     """A step's sums, and the totals and the sample that a survey would have given."""
     label, classes = block.label, likelihood.classes
     if label is not None and classes is not None and label.codes_in(classes).min() < 0:
@@ -94,8 +96,10 @@ def _adopt(options: Options, head: Setup, start: np.ndarray, found: list[Any]) -
     if not (samples and _is_like_head(problem, sums[0])):
         return None
     problem = replace(problem, penalty=head.terms.penalty.scaled(*options.strengths(weight)))
-    sample = Block.concatenate(samples)
-    ask = partial(head.likelihood.answer, block=sample, rows=Matrix.of(sample, problem.layout))
+    sample = DesignBlock.concatenate(samples)
+    ask = partial(
+        head.likelihood.answer, block=sample, rows=WorkingMatrix.of(sample, problem.layout)
+    )
     null = head.null.on_more_rows(n_rows, weight)
 
     def leaping(stepper: Any, problem: Problem, point: np.ndarray, sums: Derivatives) -> Newton:

@@ -7,16 +7,16 @@ from functools import partial
 from typing import Any
 
 from glr_dask.design.encoding import Encoder, Tally
+from glr_dask.execution.passes import check_cluster, reduce_each
+from glr_dask.execution.progress import Progress
+from glr_dask.execution.summing import total
 from glr_dask.fitting.dataset import Dataset, Summarise, require_rows, summarise_chunks
 from glr_dask.models.model import Report
 from glr_dask.sources.columns import loose
-from glr_dask.sources.execution import check_cluster, reduce_each
-from glr_dask.sources.parquet import ParquetSource
-from glr_dask.sources.parquet_file import Piece
-from glr_dask.sources.progress import Progress
+from glr_dask.sources.files.parquet import ParquetSource
+from glr_dask.sources.files.parquet_file import FilePiece
 from glr_dask.storage.codec import encode
 from glr_dask.storage.store import Store, digest
-from glr_dask.summing import total
 
 
 class StoredDataset(Dataset):
@@ -56,9 +56,9 @@ class StoredDataset(Dataset):
         pieces, shared = self.source.pieces, self._recipe([name, recipe])
         entries = {p: self.store.entry(p.file, [shared, p.rule, p.file.keys]) for p in pieces}
 
-        def compute(some: list[Piece]) -> dict[Piece, Any]:
+        def compute(some: list[FilePiece]) -> dict[FilePiece, Any]:
             """Store each file's summary as it arrives, so that a killed job loses little."""
-            latest: dict[Piece, Any] = {}
+            latest: dict[FilePiece, Any] = {}
 
             def keep(i: int, result: Any) -> None:
                 self.store.write(entries[some[i]], file=some[i].file.url, summary=result)
@@ -74,7 +74,7 @@ class StoredDataset(Dataset):
                 reduce_each(plans, job, name, progress, keep)
             return latest
 
-        def load(piece: Piece, entry: dict[str, Any] | None) -> Any:
+        def load(piece: FilePiece, entry: dict[str, Any] | None) -> Any:
             return compute([piece])[piece] if entry is None else entry["summary"]
 
         compute([piece for piece in pieces if entries[piece] not in self.store.names])

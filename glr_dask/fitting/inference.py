@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from glr_dask.core.block import Block
-from glr_dask.core.derivatives import Derivatives, Detail, Likelihood, Probe
-from glr_dask.core.families import Multinomial
-from glr_dask.core.problem import Problem
-from glr_dask.core.rank import Inverse
-from glr_dask.core.scores import row_products
+from glr_dask.design.coefficients import CoefficientIndex
 from glr_dask.design.design import Design
-from glr_dask.design.terms import Terms
 from glr_dask.errors import DataError
-from glr_dask.fitting.cluster_scores import ClusterScores
 from glr_dask.fitting.dataset import Dataset
 from glr_dask.fitting.options import Options
+from glr_dask.losses.families import Multinomial
+from glr_dask.matrix.block import DesignBlock
 from glr_dask.models.model import Covariance, Model, Quality, Report
+from glr_dask.solvers.problem import Problem
+from glr_dask.solvers.rank import Inverse
+from glr_dask.summaries.cluster_scores import ClusterScores
+from glr_dask.summaries.derivatives import Derivatives, Detail, Likelihood, Probe
+from glr_dask.summaries.scores import row_products
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,7 @@ class Fit:
     `breads` invert the information, one for each target, where there can be standard errors.
     """
 
-    terms: Terms
+    terms: CoefficientIndex
     problem: Problem
     likelihood: Likelihood
     coefficients: np.ndarray
@@ -82,8 +82,8 @@ def gather_meats(dataset: Dataset, fits: Mapping[Any, Fit], options: Options) ->
     return dataset.reduce("scores", partial(_scores, points, options.frequency), _products)
 
 
-def _scores(points: Mapping[Any, Any], frequency: bool, block: Block) -> dict[Any, Any]:
-    def of(rows: Block, likelihood: Likelihood, weights: np.ndarray) -> list[Any]:
+def _scores(points: Mapping[Any, Any], frequency: bool, block: DesignBlock) -> dict[Any, Any]:
+    def of(rows: DesignBlock, likelihood: Likelihood, weights: np.ndarray) -> list[Any]:
         # The information of least squares is the same at all coefficients.
         probes = [] if likelihood.family.least_squares else [Probe(weights, Detail.FINAL)]
         exact = likelihood.answer(probes, rows)

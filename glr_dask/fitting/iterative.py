@@ -10,23 +10,31 @@ from typing import Any
 
 import numpy as np
 
-from glr_dask.core.derivatives import Derivatives, Detail, Likelihood, Probe, Solver, run, together
-from glr_dask.core.keyed import Keyed, keyed
-from glr_dask.core.levels import class_key
-from glr_dask.core.moments import MAX_WIDTH
-from glr_dask.core.newton import Newton
-from glr_dask.core.problem import Solution
-from glr_dask.core.survey import Survey, Surveyor
 from glr_dask.design.design import Design
 from glr_dask.errors import DataError, TooWideError, listing
+from glr_dask.execution.summing import total
+from glr_dask.execution.tuning import tuned
 from glr_dask.fitting.dataset import Dataset
 from glr_dask.fitting.head_start import head_start
 from glr_dask.fitting.inference import Fit, bread
 from glr_dask.fitting.options import Options
-from glr_dask.fitting.posing import Joint
+from glr_dask.fitting.posing import XYMoments
 from glr_dask.fitting.starting import Pilot, Setup
-from glr_dask.sources.tuning import tuned
-from glr_dask.summing import total
+from glr_dask.matrix.levels import class_key
+from glr_dask.solvers.newton import Newton
+from glr_dask.solvers.problem import Solution
+from glr_dask.summaries.by_key import ByKey, keyed
+from glr_dask.summaries.derivatives import (
+    Derivatives,
+    Detail,
+    Likelihood,
+    Probe,
+    Solver,
+    run,
+    together,
+)
+from glr_dask.summaries.moments import MAX_WIDTH
+from glr_dask.summaries.survey import Survey, Surveyor
 
 _NARROW = 500  # Up to this width, even gradient steps can afford a Gram matrix to find aliases.
 _LONG_SOLVE = 2_000  # From this many coefficients, a Newton solve is worth several threads.
@@ -59,12 +67,12 @@ def survey(
     return gather_what_fits(finish)
 
 
-def _unwrap(finish: Callable[[dict], Any] | None, surveys: Keyed) -> Any:
+def _unwrap(finish: Callable[[dict], Any] | None, surveys: ByKey) -> Any:
     return surveys.summaries if finish is None else finish(surveys.summaries)
 
 
 def _balanced_weights(design: Design, surveys: dict[Any, Survey]) -> dict[str, float]:
-    joint = Joint(design, total(surveys.values()).moments)
+    joint = XYMoments(design, total(surveys.values()).moments)
     assert joint.classes is not None
     shares = joint.margins.means[joint.y]
     return dict(

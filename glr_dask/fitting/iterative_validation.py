@@ -12,23 +12,31 @@ from typing import Any
 
 import numpy as np
 
-from glr_dask.core.block import Block
-from glr_dask.core.derivatives import Derivatives, Detail, Likelihood, Probe, Solver, run, together
-from glr_dask.core.gradient import descend
-from glr_dask.core.moments import MAX_CELLS
-from glr_dask.core.newton import Newton
-from glr_dask.core.problem import Problem, Solution
-from glr_dask.core.rank import Inverse
-from glr_dask.core.survey import Survey
 from glr_dask.design.design import Design
+from glr_dask.execution.summing import total
 from glr_dask.fitting.dataset import Dataset
 from glr_dask.fitting.inference import Fit
 from glr_dask.fitting.iterative import describe, pass_name, survey
 from glr_dask.fitting.options import Options
 from glr_dask.fitting.starting import Pilot, Setup
 from glr_dask.fitting.validation import Choice, alpha_grid, choose, complements, sorted_folds
+from glr_dask.matrix.block import DesignBlock
 from glr_dask.models.model import Validation
-from glr_dask.summing import total
+from glr_dask.solvers.gradient import descend
+from glr_dask.solvers.newton import Newton
+from glr_dask.solvers.problem import Problem, Solution
+from glr_dask.solvers.rank import Inverse
+from glr_dask.summaries.derivatives import (
+    Derivatives,
+    Detail,
+    Likelihood,
+    Probe,
+    Solver,
+    run,
+    together,
+)
+from glr_dask.summaries.moments import MAX_CELLS
+from glr_dask.summaries.survey import Survey
 
 _MAX_BATCH = 25  # Alphas that share passes. The next batch starts from where this one ended.
 
@@ -123,7 +131,9 @@ def _answer_by_fold(dataset: Dataset, likelihood: Likelihood, probes: list[Probe
     ]
 
 
-def _answer_block(likelihood: Likelihood, probes: list[Probe], block: Block) -> dict[Any, Any]:
+def _answer_block(
+    likelihood: Likelihood, probes: list[Probe], block: DesignBlock
+) -> dict[Any, Any]:
     return {fold: likelihood.answer(probes, rows) for fold, rows in block.by_key()}
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from glr_dask.core.families import GAUSSIAN, Family
-from glr_dask.design.terms import Coding
+from glr_dask.design.coefficients import Coding
 from glr_dask.errors import require_choice
+from glr_dask.losses.families import GAUSSIAN, Family
 
 
 def require_number(

@@ -7,24 +7,24 @@ from functools import cached_property
 
 import numpy as np
 
-from glr_dask.core.layout import Layout, submatrix
-from glr_dask.core.least_squares import Products
-from glr_dask.core.moments import Margins, Moments
-from glr_dask.core.problem import Problem
+from glr_dask.design.coefficients import CoefficientIndex
 from glr_dask.design.design import Design
-from glr_dask.design.terms import Terms
 from glr_dask.fitting.options import Options
+from glr_dask.matrix.layout import WorkingLayout, submatrix
+from glr_dask.solvers.least_squares import Products
+from glr_dask.solvers.problem import Problem
+from glr_dask.summaries.moments import Margins, Moments
 
 
 @dataclass(frozen=True, eq=False)
-class Joint:
+class XYMoments:
     """The moments of [X, y], told apart. The y of a classifier is an indicator for each class."""
 
     design: Design
     moments: Moments | Margins
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> WorkingLayout:
         """That of X alone."""
         return self.moments.layout.narrowed(self.design.shape)
 
@@ -55,7 +55,10 @@ class Joint:
         return Products(uu, matrix[y][:, x], matrix[y, y], centre, self.moments.n_rows)
 
     def problem(
-        self, terms: Terms, options: Options, strengths: tuple[float, float] | None = None
+        self,
+        terms: CoefficientIndex,
+        options: Options,
+        strengths: tuple[float, float] | None = None,
     ) -> Problem:
         """`strengths` multiply the L1 and L2 penalties; by default they are the options'."""
         moments, columns = self.moments, terms.columns

@@ -7,24 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from glr_dask.core.block import Block
-from glr_dask.core.derivatives import Derivatives, Detail, Likelihood, Probe, response, run
-from glr_dask.core.families import MULTINOMIAL, Multinomial
-from glr_dask.core.gradient import Gradient, descend
-from glr_dask.core.layout import CONSTANT
-from glr_dask.core.matrix import Matrix
-from glr_dask.core.moments import MAX_WIDTH, Moments
-from glr_dask.core.newton import Newton
-from glr_dask.core.penalty import Penalty
-from glr_dask.core.problem import Problem
-from glr_dask.core.rank import Inverse
-from glr_dask.core.survey import Survey
+from glr_dask.design.coefficients import CoefficientIndex
 from glr_dask.design.design import Design
 from glr_dask.design.levels import check_levels
-from glr_dask.design.terms import Terms
 from glr_dask.errors import DataError, TooWideError
 from glr_dask.fitting.options import Options
-from glr_dask.fitting.posing import Joint
+from glr_dask.fitting.posing import XYMoments
+from glr_dask.losses.families import MULTINOMIAL, Multinomial
+from glr_dask.matrix.block import DesignBlock
+from glr_dask.matrix.layout import CONSTANT
+from glr_dask.matrix.working import WorkingMatrix
+from glr_dask.solvers.gradient import Gradient, descend
+from glr_dask.solvers.newton import Newton
+from glr_dask.solvers.penalty import Penalty
+from glr_dask.solvers.problem import Problem
+from glr_dask.solvers.rank import Inverse
+from glr_dask.summaries.derivatives import Derivatives, Detail, Likelihood, Probe, response, run
+from glr_dask.summaries.moments import MAX_WIDTH, Moments
+from glr_dask.summaries.survey import Survey
 
 _SAMPLE_PRIOR = 0.05  # A ridge worth this many rows keeps a sample's rare levels finite.
 _FAR = 10.0  # A standardised coefficient this large would take many passes to bring back.
@@ -34,7 +34,7 @@ _FAR = 10.0  # A standardised coefficient this large would take many passes to b
 class Setup:
     """`null` is the problem of the intercept alone, and `null_start` is near its optimum."""
 
-    terms: Terms
+    terms: CoefficientIndex
     problem: Problem
     likelihood: Likelihood
     stepper: Newton | Gradient
@@ -51,12 +51,12 @@ class Setup:
         options: Options,
         target: int = 0,
         strengths: tuple[float, float] | None = None,
-        terms: Terms | None = None,
+        terms: CoefficientIndex | None = None,
     ) -> Setup:
-        joint = Joint(design, survey.moments)
+        joint = XYMoments(design, survey.moments)
         if terms is None:
             check_levels(design, joint.layout.levels)
-            terms = Terms.of(design, joint.layout, options.coding)
+            terms = CoefficientIndex.of(design, joint.layout, options.coding)
         classes = joint.classes
         family = MULTINOMIAL if classes is not None and len(classes) > 2 else options.family
         if family is MULTINOMIAL and design.roles.offset is not None:
@@ -109,7 +109,7 @@ class Setup:
 
 
 def _null_intercepts(
-    joint: Joint, survey: Survey, likelihood: Likelihood, target: int
+    joint: XYMoments, survey: Survey, likelihood: Likelihood, target: int
 ) -> tuple[np.ndarray, float]:
     """The intercepts that fit the mean, and the scale of η."""
     family, roles, margins = likelihood.family, joint.design.roles, joint.margins
@@ -140,7 +140,7 @@ def _null_intercepts(
     return intercepts - shift, 1.0
 
 
-def _constant(problem: Problem, joint: Joint) -> np.ndarray:
+def _constant(problem: Problem, joint: XYMoments) -> np.ndarray:
     """The coordinates that make η nearest to 1 in every row."""
     coordinates = np.zeros(len(problem.reach))
     if problem.intercept:
@@ -173,11 +173,11 @@ class Pilot:
 
     def __init__(self, setup: Setup, survey: Survey, design: Design) -> None:
         self.setup, problem = setup, setup.problem
-        self.block = Block.concatenate(survey.sample)
-        self.rows = Matrix.of(self.block, problem.layout)
+        self.block = DesignBlock.concatenate(survey.sample)
+        self.rows = WorkingMatrix.of(self.block, problem.layout)
         inverse = _inverse(problem)
         self.rough = _is_well_conditioned(problem, inverse)
-        self.tilt = self._calibration(Joint(design, survey.moments), inverse)
+        self.tilt = self._calibration(XYMoments(design, survey.moments), inverse)
 
     @staticmethod
     def is_useful(setup: Setup, survey: Survey) -> bool:
@@ -193,7 +193,7 @@ class Pilot:
         assert isinstance(stepper, Newton)
         return replace(stepper, rough=self.rough)
 
-    def _calibration(self, joint: Joint, inverse: Inverse) -> np.ndarray | None:
+    def _calibration(self, joint: XYMoments, inverse: Inverse) -> np.ndarray | None:
         """Replace the sample's y by the least-squares fit to *all* rows, which the survey holds.
 
         Under a canonical link the full fit depends on y only through that fit. So the targets'

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from glr_dask.core.layout import dense
-from glr_dask.core.moments import Moments
 from glr_dask.design.building import Specification, build_design
+from glr_dask.design.coefficients import Coding, CoefficientIndex
 from glr_dask.design.design import Design, Roles
 from glr_dask.design.encoding import Tally
-from glr_dask.design.terms import Coding, Terms
 from glr_dask.errors import DataError, listing
+from glr_dask.execution.summing import add
 from glr_dask.fitting.dataset import require_rows
-from glr_dask.fitting.posing import Joint
+from glr_dask.fitting.posing import XYMoments
+from glr_dask.matrix.layout import dense
 from glr_dask.sources.columns import Kind
 from glr_dask.sources.memory import MemorySource
 from glr_dask.storage.documents import Options, Path, reading_statistics, write_statistics
-from glr_dask.summing import add
+from glr_dask.summaries.moments import Moments
 
 _TYPES = {Kind.TIME.value: pa.date32(), Kind.TEXT.value: pa.string()}
 
@@ -50,14 +50,14 @@ class Statistics:
         return self.tally.n_dropped
 
     @cached_property
-    def _joint(self) -> Joint:
+    def _joint(self) -> XYMoments:
         require_rows(self.tally)
         assert self.moments is not None
-        return Joint(self.design, self.moments)
+        return XYMoments(self.design, self.moments)
 
     @cached_property
-    def _terms(self) -> Terms:
-        return Terms.of(
+    def _terms(self) -> CoefficientIndex:
+        return CoefficientIndex.of(
             replace(self.design, intercept=False), self._joint.layout, Coding(penalised=True)
         )
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from glr_dask.core.least_squares import LeastSquares
-from glr_dask.core.moments import Moments
+from glr_dask.design.coefficients import CoefficientIndex
 from glr_dask.design.design import Design
-from glr_dask.design.terms import Terms
 from glr_dask.errors import DataError
+from glr_dask.execution.summing import total
 from glr_dask.fitting.options import Options, Search
-from glr_dask.fitting.posing import Joint
+from glr_dask.fitting.posing import XYMoments
 from glr_dask.models.model import Validation
-from glr_dask.summing import total
+from glr_dask.solvers.least_squares import LeastSquares
+from glr_dask.summaries.moments import Moments
 
 _GRID_SPAN = 1e-3  # The smallest alpha, as a share of the largest: scikit-learn's `eps`.
 _RIDGE_SPAN = 1e-7  # A ridge has no largest useful alpha, so its grid is longer.
@@ -71,18 +71,18 @@ def complements(parts: Sequence[Any]) -> list[Any]:
 
 def validate_gaussian(
     design: Design, options: Options, by_fold: Mapping[Any, Moments]
-) -> tuple[Joint, Choice]:
+) -> tuple[XYMoments, Choice]:
     """Every fold's whole path, and its held-out error, follow from the folds' moments."""
     search = options.search
     assert search is not None
     folds = list(sorted_folds(by_fold).values())
-    whole = Joint(design, total(folds))
+    whole = XYMoments(design, total(folds))
     folds = [fold.moved(whole.moments.layout) for fold in folds]
-    held_out = [Joint(design, fold).products for fold in folds]
-    training = [Joint(design, rest.moved(whole.moments.layout)) for rest in complements(folds)]
-    terms = Terms.of(design, whole.layout, options.coding)
+    held_out = [XYMoments(design, fold).products for fold in folds]
+    training = [XYMoments(design, rest.moved(whole.moments.layout)) for rest in complements(folds)]
+    terms = CoefficientIndex.of(design, whole.layout, options.coding)
 
-    def system(joint: Joint, l1_ratio: float) -> LeastSquares:
+    def system(joint: XYMoments, l1_ratio: float) -> LeastSquares:
         return LeastSquares(joint.problem(terms, options, (l1_ratio, 1 - l1_ratio)), joint.products)
 
     largest, candidates = system(whole, 1.0).largest_useful_l1(), []

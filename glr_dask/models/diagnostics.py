@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from glr_dask.execution.summing import total
 from glr_dask.models.metrics import scored
 from glr_dask.models.prediction import Predictor
-from glr_dask.sources.source import Chunk
-from glr_dask.summing import total
+from glr_dask.sources.source import RawChunk
 
 _FINE_BINS = 2_000  # The range of the predictions is unknown beforehand, so bins are merged.
 
@@ -50,7 +50,7 @@ class Bins:
         return Bins(np.add.reduceat(sums, np.flatnonzero(np.diff(place, prepend=-1)), axis=1))
 
 
-def binned(predictor: Predictor, chunks: Iterable[Chunk]) -> list[Bins] | None:
+def binned(predictor: Predictor, chunks: Iterable[RawChunk]) -> list[Bins] | None:
     """`Bins` for each target or class."""
 
     def of(y: np.ndarray, mean: np.ndarray, w: np.ndarray) -> Bins:

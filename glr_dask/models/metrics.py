@@ -9,23 +9,23 @@ from typing import Any
 import numpy as np
 from scipy.special import logit, xlogy
 
-from glr_dask.core.block import Block
-from glr_dask.core.derivatives import response
-from glr_dask.core.families import Binomial, Multinomial
-from glr_dask.core.layout import Shape
-from glr_dask.core.moments import Moments
-from glr_dask.core.sketch import Sketch
 from glr_dask.errors import DataError
+from glr_dask.execution.summing import total
+from glr_dask.losses.families import Binomial, Multinomial
+from glr_dask.matrix.block import DesignBlock
+from glr_dask.matrix.layout import WorkingShape
 from glr_dask.models.prediction import Predictor, likeliest
-from glr_dask.sources.source import Chunk
-from glr_dask.summing import total
+from glr_dask.sources.source import RawChunk
+from glr_dask.summaries.derivatives import response
+from glr_dask.summaries.moments import Moments
+from glr_dask.summaries.sketch import Sketch
 
 
 @dataclass(frozen=True, eq=False)
 class Scored:
     """Rows that have a prediction. `y`, `eta` and `mean` are (outputs, rows)."""
 
-    block: Block
+    block: DesignBlock
     y: np.ndarray
     eta: np.ndarray
     mean: np.ndarray
@@ -35,7 +35,7 @@ class Scored:
         return self.block.weighted(np.ones(self.block.n_rows))
 
 
-def scored(predictor: Predictor, chunks: Iterable[Chunk]) -> Iterator[Scored]:
+def scored(predictor: Predictor, chunks: Iterable[RawChunk]) -> Iterator[Scored]:
     model = predictor.model
     for chunk in chunks:
         eta, encoded = predictor.linear(chunk)
@@ -52,7 +52,7 @@ def scored(predictor: Predictor, chunks: Iterable[Chunk]) -> Iterator[Scored]:
             yield Scored(block, y, eta, predictor.mean_of(eta))
 
 
-def metric_sums(predictor: Predictor, chunks: Iterable[Chunk], with_auc: bool) -> Any:
+def metric_sums(predictor: Predictor, chunks: Iterable[RawChunk], with_auc: bool) -> Any:
     return total(_sums(predictor, rows, with_auc) for rows in scored(predictor, chunks))
 
 
@@ -62,8 +62,8 @@ def _sums(predictor: Predictor, rows: Scored, with_auc: bool) -> dict[str, Any]:
         loss = model.family.row_loss(logit(y) if model.design.logit_target else y, rows.eta).loss
     sums: dict[str, Any] = {"n_rows": block.n_rows, "weight": weight.sum()}
     if block.label is None:
-        errors, shape = y - rows.mean, Shape(tuple(map(str, range(len(y)))))
-        sums["spread"] = Moments.of(Block(block.n_rows, (y,), weight=block.weight), shape)
+        errors, shape = y - rows.mean, WorkingShape(tuple(map(str, range(len(y)))))
+        sums["spread"] = Moments.of(DesignBlock(block.n_rows, (y,), weight=block.weight), shape)
         sums |= {"squares": errors**2 @ weight, "absolute": np.abs(errors) @ weight}
         if isinstance(model.family, Binomial):
             entropy = -(xlogy(y, y) + xlogy(1 - y, 1 - y))

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from glr_dask.core.basis import Basis
-from glr_dask.core.families import Family
-from glr_dask.core.layout import Layout, dense
 from glr_dask.design.design import Design
+from glr_dask.losses.families import Family
+from glr_dask.matrix.layout import WorkingLayout, dense
+from glr_dask.solvers.basis import Basis
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ class Validation:
 
 @dataclass(frozen=True, eq=False)
 class Groups:
-    """Each group's centre and standard errors. The model has a row of weights for each."""
+    """Each group's centre and standard errors. The model has a row of coefficients for each."""
 
     keys: np.ndarray
     centres: np.ndarray
@@ -147,15 +147,15 @@ class Groups:
 class Model:
     """`coefficients` is (outputs, terms), for people; an output is a target, class or group.
 
-    Predictions use `weights`, (outputs, working columns), which lose no digits to a large mean.
+    Predictions use `working_coefficients`, which lose no digits to a large mean.
     """
 
     design: Design
     family: Family
-    layout: Layout
+    layout: WorkingLayout
     terms: list[str]
     coefficients: np.ndarray
-    weights: np.ndarray
+    working_coefficients: np.ndarray
     report: Report
     quality: Quality | None = None
     classes: np.ndarray | None = None

@@ -10,15 +10,15 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import expit
 
-from glr_dask.core.block import Block
-from glr_dask.core.layout import Layout
-from glr_dask.core.levels import Coded, label
-from glr_dask.core.matrix import Matrix
 from glr_dask.design.design import Design
 from glr_dask.design.encoding import Encoded, Encoder
 from glr_dask.errors import DataError, listing, require_choice
+from glr_dask.matrix.block import DesignBlock
+from glr_dask.matrix.layout import WorkingLayout
+from glr_dask.matrix.levels import Coded, label
+from glr_dask.matrix.working import WorkingMatrix
 from glr_dask.models.model import Covariance, Model
-from glr_dask.sources.source import Chunk
+from glr_dask.sources.source import RawChunk
 
 UNSEEN = ("error", "nan", "zero")
 
@@ -33,7 +33,7 @@ class Predictor:
     model: Model
     encoder: Encoder
     unseen: str
-    layout: Layout
+    layout: WorkingLayout
     columns: np.ndarray
     weights: np.ndarray
 
@@ -44,10 +44,14 @@ class Predictor:
         known = replace(model.layout, levels=tuple(np.arange(n) for n in counts))
         layout = replace(model.layout, levels=tuple(np.arange(n + 1) for n in counts))
         columns = known.columns_in(layout)
-        weights = np.zeros((len(model.weights), layout.width))
-        weights[:, columns] = model.weights
+        weights = np.zeros((len(model.working_coefficients), layout.width))
+        weights[:, columns] = model.working_coefficients
         light = replace(
-            model, terms=[], coefficients=np.empty(0), weights=np.empty(0), validation=None
+            model,
+            terms=[],
+            coefficients=np.empty(0),
+            working_coefficients=np.empty(0),
+            validation=None,
         )
         light = light if with_errors else replace(light, covariance=None)
         return Predictor(light, Encoder(design, fitting=False), unseen, layout, columns, weights)
@@ -62,7 +66,7 @@ class Predictor:
             )
         return codes
 
-    def linear(self, chunk: Chunk) -> tuple[np.ndarray, Encoded]:
+    def linear(self, chunk: RawChunk) -> tuple[np.ndarray, Encoded]:
         """η as (outputs, usable rows), and those rows with their levels coded as in `layout`."""
         # A NaN or an infinity shows in η, which saves a sweep, but BLAS may skip a weight of 0.
         if self.model.groups is None and self.weights[:, 1 : self.layout.shape.n_dense].all():
@@ -85,11 +89,11 @@ class Predictor:
             categories.append(Coded(self.layout.levels[c], codes))
         block = replace(block, categories=tuple(categories))
         if model.groups is None or block.key is None:
-            eta = Matrix.predictor(block, self.layout, self.weights)
+            eta = WorkingMatrix.predictor(block, self.layout, self.weights)
         else:
             keys = _comparable(block.key, model.groups.keys)
             group = self._codes(", ".join(design.roles.keys), *keys, origin)
-            matrix = Matrix.of(block, self.layout, model.groups.centres[group].T)
+            matrix = WorkingMatrix.of(block, self.layout, model.groups.centres[group].T)
             eta, void = matrix.times_by_row(self.weights, group)[None], void | (group < 0)
         if block.offset is not None:
             eta += block.offset
@@ -102,7 +106,7 @@ class Predictor:
             return expit(eta) if self.model.design.logit_target else self.model.family.mean(eta)
 
     def _per_row(
-        self, chunk: Chunk, compute: Callable[[np.ndarray, Block], np.ndarray]
+        self, chunk: RawChunk, compute: Callable[[np.ndarray, DesignBlock], np.ndarray]
     ) -> np.ndarray:
         eta, encoded = self.linear(chunk)
         values = compute(eta, encoded.block).T
@@ -112,19 +116,19 @@ class Predictor:
         whole[encoded.rows] = values
         return whole
 
-    def decision(self, chunk: Chunk) -> np.ndarray:
+    def decision(self, chunk: RawChunk) -> np.ndarray:
         return self._squeezed(self._per_row(chunk, lambda eta, _: eta))
 
     def _squeezed(self, values: np.ndarray) -> np.ndarray:
         return values if values.shape[1] > 1 or self.model.design.several_targets else values[:, 0]
 
-    def probabilities(self, chunk: Chunk) -> np.ndarray:
-        def compute(eta: np.ndarray, _: Block) -> np.ndarray:
+    def probabilities(self, chunk: RawChunk) -> np.ndarray:
+        def compute(eta: np.ndarray, _: DesignBlock) -> np.ndarray:
             return self.mean_of(eta if len(eta) > 1 else np.concatenate([-eta, eta]))
 
         return self._per_row(chunk, compute)
 
-    def prediction(self, chunk: Chunk) -> np.ndarray:
+    def prediction(self, chunk: RawChunk) -> np.ndarray:
         """The mean, or for a classifier the likeliest label."""
         classes = self.model.classes
         if classes is None:
@@ -136,7 +140,7 @@ class Predictor:
             labels[void] = np.nan
         return labels
 
-    def output_columns(self, kept: Sequence[str], chunk: Chunk) -> list[pa.Array]:
+    def output_columns(self, kept: Sequence[str], chunk: RawChunk) -> list[pa.Array]:
         """Some of the input's columns, the predictions, and a classifier's probabilities."""
         columns, classes = [pa.array(chunk.table.column(name)) for name in kept], self.model.classes
         if classes is None:
@@ -145,13 +149,13 @@ class Predictor:
         labels = pa.array(classes).take(pa.array(likeliest(chances), mask=np.isnan(chances[0])))
         return [*columns, labels, *map(pa.array, chances)]
 
-    def interval(self, critical: float, extra_variance: float, chunk: Chunk) -> np.ndarray:
+    def interval(self, critical: float, extra_variance: float, chunk: RawChunk) -> np.ndarray:
         """The prediction, and the ends of an interval that is symmetric in η."""
         covariance = self.model.covariance
         assert covariance is not None
 
-        def compute(eta: np.ndarray, block: Block) -> np.ndarray:
-            matrix = Matrix.of(block, self.layout)
+        def compute(eta: np.ndarray, block: DesignBlock) -> np.ndarray:
+            matrix = WorkingMatrix.of(block, self.layout)
             margin = critical * np.sqrt(self._variances(covariance, matrix) + extra_variance)
             ends = self.mean_of(np.concatenate([eta - margin, eta + margin]))
             if self.model.family.link.startswith("inverse"):  # It falls, from a pole at η = 0.
@@ -160,7 +164,7 @@ class Predictor:
 
         return self._per_row(chunk, compute)
 
-    def _variances(self, covariance: Covariance, matrix: Matrix) -> np.ndarray:
+    def _variances(self, covariance: Covariance, matrix: WorkingMatrix) -> np.ndarray:
         vectors, working = covariance.basis.vectors, np.zeros((self.layout.width,) * 2)
         working[np.ix_(self.columns, self.columns)] = (
             vectors @ (vectors @ covariance.of_output(0)).T

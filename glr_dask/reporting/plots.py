@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from glr_dask.design.terms import INTERCEPT
+from glr_dask.design.coefficients import INTERCEPT
 from glr_dask.models.diagnostics import Bins
 from glr_dask.models.model import Model
 from glr_dask.reporting.table import coefficient_table, output_names

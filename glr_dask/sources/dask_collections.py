@@ -17,11 +17,12 @@ from dask.optimization import cull
 from dask.utils import key_split
 
 from glr_dask.errors import DataError
+from glr_dask.execution.passes import gather
+from glr_dask.execution.plan import Partition, Plan
 from glr_dask.sources.columns import Kind, kind_of, type_of
-from glr_dask.sources.execution import gather
-from glr_dask.sources.filesystem import FileSystem
+from glr_dask.sources.files.filesystem import FileSystem
 from glr_dask.sources.memory import LengthError, MemorySource, as_columns, as_matrix, require_length
-from glr_dask.sources.source import Chunk, Part, Plan, Request, Source
+from glr_dask.sources.source import RawChunk, Request, Source
 
 
 def is_frame(collection: Any) -> bool:
@@ -82,7 +83,7 @@ class _Blocks:
     def measured(self) -> _Blocks:
         if self.lengths is not None:
             return self
-        parts = [Part(lambda block: [block.shape[0]], row[:1]) for row in self.keys]
+        parts = [Partition(lambda block: [block.shape[0]], row[:1]) for row in self.keys]
         return replace(self, lengths=gather(Plan(parts, self.graph), sum, "count-rows"))
 
     def covering(self, start: int, stop: int) -> list[tuple[list[Hashable], slice]]:
@@ -197,12 +198,12 @@ class DaskSource(Source):
                 eager={role: _own_copy(column, start, stop) for role, column in self.eager.items()},
             )
             inputs = [*keys, *(key for ps in pieces.values() for row, _ in ps for key in row)]
-            parts.append(Part(reader.read, inputs, reader.share, length))
+            parts.append(Partition(reader.read, inputs, reader.share, length))
             start = stop
         return Plan(parts, {k: task for b in (main, *others) for k, task in dict(b.graph).items()})
 
     def map_frame(
-        self, request: Request, function: Callable[[Iterator[Chunk]], np.ndarray], empty: Any
+        self, request: Request, function: Callable[[Iterator[RawChunk]], np.ndarray], empty: Any
     ) -> Any:
         """A Series or DataFrame like `empty`, with this DataFrame's index and partitions."""
         frame = self._selected(request)
@@ -245,7 +246,7 @@ class _Reader:
     cuts: dict[str, list[tuple[int, slice]]]
     eager: dict[str, Any]
 
-    def read(self, *blocks: Any) -> Iterator[Chunk]:
+    def read(self, *blocks: Any) -> Iterator[RawChunk]:
         supply = iter(blocks)
 
         def row_block(width: int) -> Any:

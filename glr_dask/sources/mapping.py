@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 from dask.task_spec import Alias
 
+from glr_dask.execution.passes import check_cluster, gather, lazily
+from glr_dask.execution.plan import Partition, Plan
 from glr_dask.sources.dask_collections import DaskSource, is_frame
-from glr_dask.sources.execution import check_cluster, gather, lazily
-from glr_dask.sources.source import Chunk, Part, Plan, Request, Source
+from glr_dask.sources.source import RawChunk, Request, Source
 
 
 def map_rows(
     source: Source,
     request: Request,
-    function: Callable[[Chunk], np.ndarray],
+    function: Callable[[RawChunk], np.ndarray],
     empty: np.ndarray,
     labels: Sequence[Any],
     as_frame: bool = False,
@@ -41,7 +42,7 @@ def map_rows(
     import dask.array as da
 
     plan = source.plan(request)
-    plan = plan if plan.parts else Plan([Part(tuple, n_rows=0)])
+    plan = plan if plan.parts else Plan([Partition(tuple, n_rows=0)])
     tasks, keys = lazily(plan, joined, "predict")
     name, rest = f"{keys[0][0]}-rows", (0,) * (empty.ndim - 1)
     blocks = {(name, i, *rest): Alias((name, i, *rest), key) for i, key in enumerate(keys)}
@@ -52,6 +53,6 @@ def map_rows(
 
 
 def _join(
-    function: Callable[[Chunk], np.ndarray], empty: np.ndarray, chunks: Iterable[Chunk]
+    function: Callable[[RawChunk], np.ndarray], empty: np.ndarray, chunks: Iterable[RawChunk]
 ) -> np.ndarray:
     return np.concatenate([empty, *map(function, chunks)])

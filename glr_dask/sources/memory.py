@@ -12,8 +12,9 @@ import pyarrow as pa
 import scipy.sparse as sp
 
 from glr_dask.errors import DataError
+from glr_dask.execution.plan import Partition, Plan
 from glr_dask.sources.columns import Column, Names, index_columns, type_of
-from glr_dask.sources.source import Chunk, Columns, Part, Plan, Request, Source, array_names
+from glr_dask.sources.source import Columns, RawChunk, Request, Source, array_names
 
 _MAX_PARTS = 32
 
@@ -156,13 +157,13 @@ class MemorySource(Source):
     def column_type(self, name: str, as_category: bool = False) -> pa.DataType | np.dtype:
         return np.dtype(float) if self._in_matrix(name) else type_of(self._column(name))
 
-    def chunks(self, request: Request, rows: range, share: float = 1.0) -> Iterator[Chunk]:
+    def chunks(self, request: Request, rows: range, share: float = 1.0) -> Iterator[RawChunk]:
         """Some rows in batches. `share` is this table's part of the whole input."""
         wanted = self.columns if self.matrix is not None else request.columns
         columns = {name: self._column(name) for name in wanted}
         for start in rows[:: self._batch_rows(request)]:
             batch = range(start, min(start + self._batch_rows(request), rows.stop))
-            yield Chunk(
+            yield RawChunk(
                 len(batch),
                 Columns(
                     {name: _cut(column, batch) for name, column in columns.items()},
@@ -188,7 +189,9 @@ class MemorySource(Source):
         count += count % 2 if count > 1 else 0
         ends = np.linspace(0, self.n_rows, count + 1).astype(int).tolist()
         spans = map(range, ends[:-1], ends[1:])
-        return Plan([Part(partial(self.chunks, request, rows)) for rows in spans], in_memory=True)
+        return Plan(
+            [Partition(partial(self.chunks, request, rows)) for rows in spans], in_memory=True
+        )
 
 
 def _cut(values: Any, rows: range) -> Any:

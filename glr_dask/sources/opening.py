@@ -11,8 +11,8 @@ import dask
 
 from glr_dask.errors import DataError
 from glr_dask.sources.dask_collections import DaskSource
+from glr_dask.sources.files.parquet import ParquetScan, ParquetSource, scan_parquet
 from glr_dask.sources.memory import MemorySource
-from glr_dask.sources.parquet import ParquetScan, ParquetSource, scan_parquet
 from glr_dask.sources.source import Source
 
 
@@ -31,7 +31,7 @@ def open_source(data: Any, companions: Mapping[str, Any]) -> Source:
     if isinstance(data, ParquetScan):
         return ParquetSource.of(data)
     if is_dataset:
-        from glr_dask.sources.arrow_dataset import open_dataset
+        from glr_dask.sources.tables.arrow_dataset import open_dataset
 
         return open_dataset(data)
     if dask.is_dask_collection(data):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Protocol
 
@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
+from glr_dask.execution.plan import Plan
 from glr_dask.sources.columns import Column, Kind, decoded, kind_of
 
 
@@ -68,7 +69,7 @@ class Columns:
 
 
 @dataclass(frozen=True, eq=False)
-class Chunk:
+class RawChunk:
     """Some rows, and where they come from.
 
     `stream` and `positions` identify each row, however the work is divided: they are a file or
@@ -81,25 +82,6 @@ class Chunk:
     stream: str = ""
     positions: range | np.ndarray = range(0)
     share: float = 1.0
-
-
-@dataclass(frozen=True, eq=False)
-class Part:
-    """The work of one task: `read(*values of the graph keys in inputs)` yields its chunks."""
-
-    read: Callable[..., Iterable[Any]]
-    inputs: Sequence[Hashable] = ()
-    size: float = 1.0
-    n_rows: int | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Plan:
-    """The parts of an input, in row order, and the Dask graph that their inputs come from."""
-
-    parts: Sequence[Part]
-    graph: Mapping[Hashable, Any] = field(default_factory=dict)
-    in_memory: bool = False
 
 
 class Source:

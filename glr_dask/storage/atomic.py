@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
-from glr_dask.sources.filesystem import FileSystem
+from glr_dask.sources.files.filesystem import FileSystem
 
 TEMPORARY = r"\.glr-[0-9a-f]{32}\.tmp"
 """The names of unfinished files, as a regular expression."""

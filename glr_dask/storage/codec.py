@@ -15,23 +15,40 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from glr_dask.core.basis import Basis
-from glr_dask.core.families import Binomial, Multinomial, NegativeBinomial, Tweedie
-from glr_dask.core.gram import Gram
-from glr_dask.core.keyed import Keyed
-from glr_dask.core.layout import Factor, Layout, Shape
-from glr_dask.core.moments import Margins, Moments
-from glr_dask.core.stack import Stack
-from glr_dask.core.survey import Survey
 from glr_dask.design.design import Design, Roles, Term
 from glr_dask.design.encoding import Tally
 from glr_dask.design.expressions import Expression
+from glr_dask.losses.families import Binomial, Multinomial, NegativeBinomial, Tweedie
+from glr_dask.matrix.gram import Gram
+from glr_dask.matrix.layout import Factor, WorkingLayout, WorkingShape
 from glr_dask.models.model import Covariance, Groups, Model, Quality, Report, Validation
+from glr_dask.solvers.basis import Basis
+from glr_dask.summaries.by_key import ByKey
+from glr_dask.summaries.group_moments import GroupMoments
+from glr_dask.summaries.moments import Margins, Moments
+from glr_dask.summaries.survey import Survey
 
+_STORED_AS = {
+    "WorkingShape": "Shape",
+    "WorkingLayout": "Layout",
+    "GroupMoments": "Stack",
+    "ByKey": "Keyed",
+}
 _CLASSES = {
-    kind.__name__: kind
+    _STORED_AS.get(kind.__name__, kind.__name__): kind
     for kind in (
-        *(Basis, Factor, Gram, Keyed, Layout, Margins, Moments, Shape, Stack, Survey),
+        *(
+            Basis,
+            Factor,
+            Gram,
+            ByKey,
+            WorkingLayout,
+            Margins,
+            Moments,
+            WorkingShape,
+            GroupMoments,
+            Survey,
+        ),
         *(Binomial, Multinomial, NegativeBinomial, Tweedie),
         *(Design, Expression, Roles, Tally, Term),
         *(Covariance, Groups, Model, Quality, Report, Validation),
@@ -63,9 +80,12 @@ def encode(
             if all(isinstance(key, str) and key != "$" for key in item):
                 return {key: inner(each) for key, each in item.items()}
             return {"$": "mapping", "items": [[inner(k), inner(v)] for k, v in item.items()]}
-        if _CLASSES.get(type(item).__name__) is type(item):
+        name = _STORED_AS.get(type(item).__name__, type(item).__name__)
+        if _CLASSES.get(name) is type(item):
             named = {field.name: inner(getattr(item, field.name)) for field in fields(item)}
-            return {"$": type(item).__name__, **named}
+            if name == "Model":
+                named["weights"] = named.pop("working_coefficients")
+            return {"$": name, **named}
         if isinstance(item, sp.csr_array):
             parts = [item.data, item.indices, item.indptr]
             return {"$": "sparse", "shape": inner(list(item.shape)), "parts": inner(parts)}
@@ -111,6 +131,8 @@ def decode(value: Any, unpack: Callable[[str], Any] = base64.b64decode) -> Any:
                         np.frombuffer(unpack(parts["packed"]), kind).reshape(parts["shape"]).copy()
                     )
                 return np.fromiter(parts["values"], kind).reshape(parts["shape"])
+            case "Model":
+                return Model(working_coefficients=parts.pop("weights"), **parts)
             case name:
                 return _CLASSES[name](**parts)
 

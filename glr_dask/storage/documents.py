@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from glr_dask.errors import DataError
-from glr_dask.sources.filesystem import FileSystem
+from glr_dask.sources.files.filesystem import FileSystem
 from glr_dask.storage.atomic import write_atomically
 from glr_dask.storage.codec import DAMAGE, decode, encode
 from glr_dask.version import __version__

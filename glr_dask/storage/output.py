@@ -20,10 +20,11 @@ import pyarrow.parquet as pq
 from fsspec.utils import glob_translate
 
 from glr_dask.errors import DataError, OverlapError, listing
-from glr_dask.sources.execution import check_cluster, reduce
-from glr_dask.sources.filesystem import FileSystem
-from glr_dask.sources.progress import Progress
-from glr_dask.sources.source import Chunk, Part, Request, Source
+from glr_dask.execution.passes import check_cluster, reduce
+from glr_dask.execution.plan import Partition
+from glr_dask.execution.progress import Progress
+from glr_dask.sources.files.filesystem import FileSystem
+from glr_dask.sources.source import RawChunk, Request, Source
 from glr_dask.storage.atomic import is_abandoned, write_atomically
 
 MARKER = "_SUCCESS"
@@ -32,7 +33,7 @@ _STAGING = r"_glr-staging-[0-9a-f]{16}"
 _OURS = re.compile(rf"({_STAGING}/)?part-\d+-\d+-glr[0-9a-f]{{16}}\.parquet")
 _FILE_BYTES = 64 << 20  # A task holds this much before it starts another file.
 
-Compute = Callable[[Chunk], list[pa.Array]]
+Compute = Callable[[RawChunk], list[pa.Array]]
 
 
 def write_predictions(
@@ -56,7 +57,7 @@ def write_predictions(
     check_cluster(plan)
     writer = _Writer(compute, schema, files, staging, run)
     numbered = [replace(p, read=partial(_numbered, i, p.read)) for i, p in enumerate(plan.parts)]
-    parts = numbered or [Part(partial(_numbered, 0, tuple))]
+    parts = numbered or [Partition(partial(_numbered, 0, tuple))]
     try:
         if files.is_local:
             os.makedirs(staging)
@@ -78,7 +79,7 @@ def write_predictions(
     return sum(n_rows for _, n_rows in written)
 
 
-def _numbered(number: int, read: Callable[..., Iterable[Chunk]], *inputs: Any) -> Iterable[Any]:
+def _numbered(number: int, read: Callable[..., Iterable[RawChunk]], *inputs: Any) -> Iterable[Any]:
     yield number
     yield from read(*inputs)
 
@@ -111,7 +112,7 @@ class _Writer:
             flush()
         return tuple(written)
 
-    def _batch(self, chunk: Chunk) -> pa.RecordBatch:
+    def _batch(self, chunk: RawChunk) -> pa.RecordBatch:
         columns = []
         for column, field in zip(self.compute(chunk), self.schema, strict=True):
             try:

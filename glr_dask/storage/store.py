@@ -17,8 +17,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from glr_dask.sources.filesystem import FileSystem
-from glr_dask.sources.listing import File
+from glr_dask.sources.files.filesystem import FileSystem
+from glr_dask.sources.files.listing import File
 from glr_dask.storage.atomic import TEMPORARY, is_abandoned, write_atomically
 from glr_dask.storage.codec import DAMAGE, decode, encode
 

@@ -1,1 +1,0 @@
-"""The mathematics, in NumPy and SciPy alone. Nothing here reads data or knows of Dask."""

@@ -1,0 +1,1 @@
+"""Compiled loops over rows. They release the GIL, and know only arrays."""

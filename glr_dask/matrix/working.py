@@ -1,0 +1,194 @@
+"""A block's working columns U, and the three products that every method needs: Uw, U'v, U'WU."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+import scipy.sparse as sp
+
+from glr_dask.errors import ChangingRowsError
+from glr_dask.matrix.block import DesignBlock
+from glr_dask.matrix.gram import Gram
+from glr_dask.matrix.indicators import Indicators, factor_blocks, multiplied
+from glr_dask.matrix.layout import WorkingLayout
+
+_TILE_CELLS = 1 << 18
+
+
+@dataclass(frozen=True, eq=False)
+class WorkingMatrix:
+    """`dense` is (monomials, rows). `cells` holds each row's cell in each factor."""
+
+    layout: WorkingLayout
+    dense: np.ndarray
+    sparse: sp.csr_array | None
+    cells: tuple[np.ndarray, ...]
+
+    @staticmethod
+    def of(
+        block: DesignBlock, layout: WorkingLayout, centre: np.ndarray | None = None
+    ) -> WorkingMatrix:
+        """The working columns. `centre`, of shape (variables, rows), replaces the layout's."""
+        shape = layout.shape
+        centre = layout.centre[:, None] if centre is None else centre
+        strips = block.numbers if shape.variables else ()
+        # Keeping the input's memory order saves a transposition.
+        by_row = bool(strips) and len(strips[0]) > 8 and strips[0].strides[0] < strips[0].strides[1]
+        order = "F" if by_row and not shape.products else "C"
+        dense = np.empty((shape.n_dense, block.n_rows), order=order)  # type: ignore[call-overload]
+        dense[0] = 1.0
+        start = 0
+        for strip in strips:
+            stop = start + len(strip)
+            np.subtract(strip, centre[start:stop], out=dense[1 + start : 1 + stop])
+            start = stop
+        for column, left, right in shape.product_steps:
+            np.multiply(dense[left], dense[right], out=dense[column])
+
+        cells = []
+        for factor in shape.factors:
+            codes = [_codes(block, layout, c) for c in factor.categoricals]
+            single = len(codes) == 1
+            cells.append(codes[0] if single else np.ravel_multi_index(codes, layout.grid(factor)))
+        return WorkingMatrix(layout, dense, block.sparse if shape.sparse else None, tuple(cells))
+
+    def _slots(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray | None]]:
+        """Each monomial of each factor: its columns, each row's cell, and values other than 1."""
+        shape = self.layout.shape
+        for factor, span, cells in zip(shape.factors, self.layout.spans, self.cells, strict=True):
+            for slot, column in enumerate(shape.columns_of(factor)):
+                columns = slice(span.start + slot, span.stop, len(factor.monomials))
+                yield columns, cells, self.dense[column] if column else None
+
+    @staticmethod
+    def predictor(block: DesignBlock, layout: WorkingLayout, weights: np.ndarray) -> np.ndarray:
+        """`of(...).times(weights)`, with no centred copy if no large mean cancels digits."""
+        strips, slopes = block.numbers, weights[:, 1:]
+        by_column = len(weights) == 1 and len(strips) == len(layout.centre) > 0
+        if layout.width == 1 + len(layout.centre) and (len(strips) == 1 or by_column):
+            eta = slopes @ strips[0] if len(strips) == 1 else _combination(slopes[0], strips)
+            eta += (weights[:, 0] - slopes @ layout.centre)[:, None]
+            spread = np.ptp(eta[:, :1000], axis=1) if block.n_rows else 0.0
+            if (np.abs(slopes) @ np.abs(layout.centre) < 100 * spread).all():
+                return eta
+        return WorkingMatrix.of(block, layout).times(weights)
+
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        """Uw for each row w of `weights`: (k, columns) to (k, rows)."""
+        shape = self.layout.shape
+        result = weights[:, : shape.n_dense] @ self.dense
+        if self.sparse is not None:
+            result += (self.sparse @ weights[:, shape.n_dense : shape.n_numeric].T).T
+        for columns, cells, values in self._slots():
+            result += multiplied(weights[:, columns].take(cells, axis=1), values)
+        return result
+
+    def times_by_row(self, weights: np.ndarray, choice: np.ndarray) -> np.ndarray:
+        """Uw, where row i takes the weights `weights[choice[i]]`."""
+        n_dense, others = len(self.dense), self.other_columns().tocoo()
+        products = others.data * weights[choice[others.row], n_dense + others.col]
+        result = np.einsum("jn,nj->n", self.dense, weights[choice, :n_dense])
+        return result + np.bincount(others.row, products, len(choice))
+
+    def quadratic_forms(self, square: np.ndarray) -> np.ndarray:
+        """u'Mu for each row u."""
+        n_dense, others = len(self.dense), self.other_columns()
+        forms, step = np.empty(self.dense.shape[1]), max(1, (1 << 21) // len(square))
+        for rows in (slice(start, start + step) for start in range(0, len(forms), step)):
+            dense, rest = self.dense[:, rows].T, others[rows]
+            half = dense @ square[:n_dense] + rest @ square[n_dense:]
+            forms[rows] = np.vecdot(half[:, :n_dense], dense) + (rest * half[:, n_dense:]).sum(
+                axis=1
+            )
+        return forms
+
+    def transposed_times(self, vectors: np.ndarray) -> np.ndarray:
+        """U'v for each row v of `vectors`: (k, rows) to (k, columns)."""
+        shape = self.layout.shape
+        result = np.empty((len(vectors), self.layout.width))
+        result[:, : shape.n_dense] = vectors @ self.dense.T
+        if self.sparse is not None:
+            result[:, shape.n_dense : shape.n_numeric] = (self.sparse.T @ vectors.T).T
+        for columns, cells, values in self._slots():
+            for sums, vector in zip(result[:, columns], vectors, strict=True):
+                sums[:] = np.bincount(cells, multiplied(vector, values), len(sums))
+        return result
+
+    def squared(self) -> WorkingMatrix:
+        """The matrix of squared entries."""
+        sparse = None if self.sparse is None else self.sparse.power(2)
+        return replace(self, dense=np.square(self.dense), sparse=sparse)
+
+    def other_columns(self) -> sp.csr_array:
+        """The columns after the dense ones, as a sparse matrix (rows, columns)."""
+        if self.sparse is not None:
+            return self.sparse
+        n_dense, n_rows = self.dense.shape
+        slots = list(self._slots())
+        indices, data = np.empty((n_rows, len(slots)), np.int32), np.ones((n_rows, len(slots)))
+        for slot, (columns, cells, values) in enumerate(slots):
+            indices[:, slot] = multiplied(cells, None if columns.step == 1 else columns.step) + (
+                columns.start - n_dense
+            )
+            if values is not None:
+                data[:, slot] = values
+        starts = np.arange(n_rows + 1, dtype=np.int32) * len(slots)
+        size = (n_rows, self.layout.width - n_dense)
+        return sp.csr_array((data.ravel(), indices.ravel(), starts), shape=size)
+
+    def gram(self, weight: np.ndarray | None = None, rough: bool = False) -> Gram:
+        """U'WU for weights that are not negative. `rough` allows float32 in the dense part."""
+        dense = self.dense
+        square = dense @ dense.T if weight is None else _weighted_square(dense, weight, rough)
+        if self.sparse is not None:
+            weighted = self.sparse if weight is None else self.sparse * weight[:, None]
+            cross = weighted.T @ self.dense.T
+            square = np.block([[square, cross.T], [cross, (weighted.T @ self.sparse).toarray()]])
+        if not self.cells:
+            return Gram(square)
+
+        shape = self.layout.shape
+        factors = [
+            Indicators(cells, prod(self.layout.grid(f)), self.dense, shape.columns_of(f))
+            for f, cells in zip(shape.factors, self.cells, strict=True)
+        ]
+        return Gram(square, *factor_blocks(factors, self.dense, self.sparse, weight))
+
+
+def cache_tiles(block: DesignBlock, layout: WorkingLayout) -> Iterator[DesignBlock]:
+    """Pieces whose centred copy stays in the cache, unless cutting costs more than that saves."""
+    if layout.width > 100:
+        return iter([block])
+    # Each strip costs a call for each tile, so many strips need long tiles.
+    n_rows = max(2 * _TILE_CELLS // layout.width, 256 * len(block.numbers))
+    return block.tiles(min(n_rows, 1 << 15))
+
+
+def _combination(slopes: np.ndarray, columns: tuple[np.ndarray, ...]) -> np.ndarray:
+    result, product = np.zeros(columns[0].shape), np.empty(columns[0].shape)
+    for slope, column in zip(slopes, columns, strict=True):
+        result += np.multiply(column, slope, out=product, dtype=float)
+    return result
+
+
+def _weighted_square(dense: np.ndarray, weight: np.ndarray, rough: bool) -> np.ndarray:
+    """Tile by tile, so that the scaled copy never leaves the cache."""
+    step, roots = max(_TILE_CELLS // len(dense), 2048), np.sqrt(weight)
+    buffer = np.empty_like(dense[:, :step], dtype=np.float32 if rough else float)
+    square = np.zeros((len(dense), len(dense)))
+    for start in range(0, len(weight), step):
+        tile, scaled = slice(start, start + step), buffer[:, : len(weight) - start]
+        np.multiply(dense[:, tile], roots[tile], out=scaled, casting="same_kind")
+        square += scaled @ scaled.T
+    return square
+
+
+def _codes(block: DesignBlock, layout: WorkingLayout, categorical: int) -> np.ndarray:
+    column, levels = block.categories[categorical], layout.levels[categorical]
+    codes = column.codes_in(levels)
+    if codes is not column.codes and codes.min(initial=0) < 0:
+        raise ChangingRowsError  # The first pass did not see this level.
+    return codes

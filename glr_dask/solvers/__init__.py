@@ -1,0 +1,1 @@
+"""Minimisers. They see only summaries, and ask for more by yielding questions."""

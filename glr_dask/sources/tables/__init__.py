@@ -1,0 +1,1 @@
+"""Tables whose own library chooses the files."""

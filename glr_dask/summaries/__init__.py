@@ -1,0 +1,1 @@
+"""What a pass gathers from the rows: small values that add."""

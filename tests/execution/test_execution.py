@@ -1,0 +1,243 @@
+"""The map-and-reduce on local schedulers: order, memory, graph size, BLAS and progress."""
+
+import logging
+import os
+import platform
+import re
+import subprocess
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import cloudpickle
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from dask.callbacks import Callback
+from numpy.testing import assert_allclose
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import glr_dask as glr
+from glr_dask.execution import progress as progress_module
+from glr_dask.execution import tuning
+from glr_dask.execution.passes import gather, persisted, reduce, reduce_each
+from glr_dask.execution.plan import Partition, Plan
+from glr_dask.execution.progress import Progress
+from tests.clusters import FEATURES, eventually, least_squares, write_sample
+from tests.helpers import coefficients, sample_frame
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_sample(tmp_path_factory.mktemp("data"))
+
+
+def own_get(graph, keys):
+    return dask.get(graph, keys)
+
+
+@pytest.fixture(params=["threads", "synchronous", "own function", "executor"])
+def scheduler(request):
+    with ThreadPoolExecutor(2) as pool:
+        chosen = {"own function": own_get, "executor": pool}.get(request.param, request.param)
+        with dask.config.set(scheduler=chosen, num_workers=2):
+            yield request.param
+
+
+def numbers(count):
+    return Plan([Partition(lambda i=i: [i]) for i in range(count)])
+
+
+class Counted:
+    """A summary that knows how many of its kind there have been at once."""
+
+    alive, most = weakref.WeakSet(), 0
+
+    def __init__(self, *_):
+        Counted.alive.add(self)
+        Counted.most = max(Counted.most, len(Counted.alive))
+
+    def __add__(self, other):
+        return Counted()
+
+
+def test_parts_are_added_and_gathered_in_row_order(scheduler):
+    assert reduce(numbers(70), tuple, "test") == tuple(range(70))
+    assert gather(numbers(70), sum, "test") == list(range(70))
+
+
+def test_every_scheduler_fits_and_fills_a_store(scheduler, data, tmp_path):
+    expected = least_squares(pd.read_parquet(data))
+    for store in (None, tmp_path):
+        model = glr.LinearRegression(features=FEATURES, progress=True).fit(data, "y", store=store)
+        assert_allclose(coefficients(model), expected)
+
+
+def test_processes_scheduler(data, tmp_path):
+    with dask.config.set(scheduler="processes", num_workers=1):
+        model = glr.LinearRegression(features=FEATURES).fit(data, "y", store=tmp_path)
+    assert_allclose(coefficients(model), least_squares(pd.read_parquet(data)))
+
+
+@pytest.mark.parametrize("setting", [False, True])
+def test_summaries_do_not_pile_up(scheduler, setting):
+    Counted.most = 0
+    with Progress("test", setting) as progress:
+        reduce(numbers(512), Counted, "test", progress)
+    assert Counted.most < 40  # Each thread holds about one for each of the tree's nine levels.
+
+
+def test_results_for_each_file_are_not_kept(scheduler):
+    Counted.most, delivered = 0, []
+    plans = [Plan([part]) for part in numbers(512).parts]
+    reduce_each(plans, Counted, "test", None, lambda number, _: delivered.append(number))
+    assert sorted(delivered) == list(range(512))
+    assert Counted.most < (16 if scheduler in ("threads", "synchronous") else 80)
+
+
+def test_persisted_chunks_are_freed_after_an_error():
+    with pytest.raises(ZeroDivisionError), persisted(numbers(5), Counted) as plan:
+        kept = reduce(plan, lambda chunks: tuple(map(weakref.ref, chunks)), "test")
+        assert all(reference() is not None for reference in kept)
+        raise ZeroDivisionError
+    assert [reference() for reference in kept] == [None] * 5
+
+
+def test_users_callbacks_still_run(data):
+    finished = []
+    with Callback(posttask=lambda key, *_: finished.append(key[0])):
+        glr.LinearRegression(features=FEATURES).fit(data, "y")
+    assert any(name.startswith("glr-moments") for name in finished)
+
+
+def first_graph(path):
+    class Seen(Exception):
+        pass
+
+    def get(graph, keys):
+        raise Seen(graph)
+
+    with dask.config.set(scheduler=get), pytest.raises(Seen) as seen:
+        glr.LinearRegression(features=["a", "b"], progress=True).fit(path, "y")
+    return seen.value.args[0]
+
+
+def test_graph_of_ten_thousand_files_is_small(tmp_path):
+    sample_frame(5).to_parquet(tmp_path / "0.parquet")
+    for i in range(1, 10_000):
+        os.link(tmp_path / "0.parquet", tmp_path / f"{i}.parquet")
+    graph = first_graph(tmp_path)
+    assert 32 <= len(graph) < 150
+    assert len(cloudpickle.dumps(graph)) < 400 * 10_000
+
+
+def test_one_big_file_is_shared_out(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).random((400_000, 3)), columns=["a", "b", "y"])
+    frame.to_parquet(tmp_path / "big.parquet", row_group_size=20_000)
+    names = [key[0] for key in first_graph(tmp_path)]
+    assert sum(bool(re.fullmatch("glr-moments-[0-9a-f]{32}", name)) for name in names) >= 4
+
+
+def blas_threads(*_):
+    return tuple(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+
+
+def test_blas_has_one_thread_in_a_pass_and_the_users_number_after():
+    assert eventually(lambda: not tuning._holders)
+    with threadpool_limits(3, "blas"):
+        before = blas_threads()
+        assert set(before) == {3}
+        with ThreadPoolExecutor(3) as pool:
+            passes = pool.map(lambda _: reduce(numbers(4), blas_threads, "test"), range(3))
+            assert {count for counts in passes for count in counts} == {1}
+        assert blas_threads() == before
+        with pytest.raises(ZeroDivisionError):
+            reduce(numbers(8), lambda _: 1 / 0, "test")
+        assert eventually(lambda: blas_threads() == before)
+
+
+def test_blas_is_restored_when_another_thread_is_the_last_to_leave():
+    assert eventually(lambda: not tuning._holders)
+    with threadpool_limits(3, "blas"), ThreadPoolExecutor(1) as other:
+        straggler = tuning.tuned()
+        with tuning.tuned():
+            other.submit(straggler.__enter__).result()
+        assert set(other.submit(blas_threads).result()) == {1}
+        other.submit(straggler.__exit__, None, None, None).result()
+        assert set(blas_threads()) == {3}
+
+
+BAR = r"pass 1 \(moments\): +\d+%\|.*\| [\d,]+ rows/s, \d+ s left"
+
+
+@pytest.mark.parametrize(
+    ("setting", "terminal", "quiet_seconds", "drawn"),
+    [
+        (True, False, 1e6, True),
+        ("auto", True, 0, True),
+        ("auto", True, 1e6, False),
+        ("auto", False, 0, False),
+        (False, True, 0, False),
+    ],
+)
+def test_bar(data, capsys, monkeypatch, setting, terminal, quiet_seconds, drawn):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    monkeypatch.setattr(progress_module, "_QUIET_SECONDS", quiet_seconds)
+    glr.LinearRegression(features=FEATURES, progress=setting).fit(data, "y")
+    printed = capsys.readouterr()
+    assert not printed.out
+    assert re.search(BAR, printed.err) if drawn else not printed.err
+
+
+def test_bar_in_a_notebook_and_for_a_short_pass_of_long_work(capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ipykernel", sys)
+    with Progress("pass 1 (moments)", "auto", since=-10.0) as progress:
+        progress.advance(0.5, 100)
+    assert re.search(BAR, capsys.readouterr().err)
+
+
+def test_log_lines_take_the_place_of_the_bar(scheduler, data, caplog, monkeypatch):
+    monkeypatch.setattr(progress_module, "_LOG_SECONDS", 0)
+    with caplog.at_level(logging.INFO, "glr_dask"):
+        glr.LinearRegression(features=FEATURES, progress=False).fit(data, "y")
+        assert not caplog.messages
+        glr.LinearRegression(features=FEATURES).fit(data, "y")
+    *during, last = caplog.messages
+    pattern = r"pass 1 \(moments\): (\d+)%, [\d,]+ rows/s, \d+ s left"
+    shares = [int(re.fullmatch(pattern, line)[1]) for line in during]
+    assert len(shares) == 4 and shares == sorted(set(shares)) and shares[-1] == 100
+    assert last.startswith("pass 1 (moments): 100%, 2,800 rows in")
+
+
+def test_arrays_from_separate_runs_of_a_shuffle_are_refused():
+    frame = sample_frame().assign(y=lambda f: 2 * f.a)
+    shuffled, model = dd.from_pandas(frame, npartitions=4).shuffle("c"), glr.LinearRegression()
+    for x, y in [(shuffled[["a"]].values, shuffled.y.values), (shuffled[["a"]], frame.y)]:
+        with pytest.raises(glr.DataError, match="shuffle"):
+            model.fit(x, y)
+    assert_allclose(model.fit(shuffled[["a"]], shuffled.y).coef_, [2])
+    kept = shuffled.persist()
+    assert_allclose(model.fit(kept[["a"]].values, kept.y.values).coef_, [2])
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="The setting is glibc's.")
+def test_a_worker_reuses_freed_memory_only_during_a_task():
+    script = """if True:
+        import resource, numpy
+        from glr_dask.execution.tuning import tuned
+
+        def new_pages():
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            for _ in range(100):
+                numpy.ones(1 << 18)
+            return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+        before = new_pages()
+        with tuned():
+            during = new_pages()
+        assert 10 * during < min(before, new_pages())
+    """
+    as_on_a_worker = os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}
+    subprocess.run([sys.executable, "-c", script], env=as_on_a_worker, check=True)
