@@ -81,7 +81,6 @@ class Design:
     features_given: bool = True
     array_width: int | None = None
     several_targets: bool = False
-    logit_target: bool = False
     encoded: tuple[str, ...] = ()
 
     @cached_property
@@ -117,4 +116,4 @@ class Design:
 
     def for_new_rows(self, roles: Roles, kinds: Mapping[str, str]) -> Design:
         """The same terms, for predicting or scoring other data."""
-        return replace(self, roles=roles, kinds=kinds, features_given=True, logit_target=False)
+        return replace(self, roles=roles, kinds=kinds, features_given=True)

@@ -10,14 +10,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.special import logit
 
 from glr_dask.design.design import Design
 from glr_dask.design.hashing import RandomFolds, row_checksum
 from glr_dask.design.levels import LevelWatch
 from glr_dask.errors import DataError
 from glr_dask.execution.summing import add, total
-from glr_dask.losses.families import Family
+from glr_dask.losses.loss import Loss
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.levels import Coded, class_key
 from glr_dask.sources.columns import (
@@ -73,7 +72,7 @@ class Encoder:
     """`family` checks the target's range. `class_weight` maps the labels' text to factors."""
 
     design: Design
-    family: Family | None = None
+    family: Loss | None = None
     folds: RandomFolds | None = None
     class_weight: Mapping[str, float] | None = None
     checksum: bool = False
@@ -113,7 +112,7 @@ class Encoder:
 
         block = replace(
             block,
-            targets=tuple(map(partial(read.target, self.family), roles.targets, block.targets)),
+            targets=tuple(map(partial(read.target, self), roles.targets, block.targets)),
             key=Coded.combine(keys).pruned() if keys else None,
         )
         if self.fitting:
@@ -253,15 +252,14 @@ class _Reading:
             self._note_missing(name, codes < 0)
         return Coded(levels, codes)
 
-    def target(self, family: Family | None, name: str, y: np.ndarray) -> np.ndarray:
-        if self.design.logit_target:
-            rule = "its logit needs 0 < y < 1 (for labels of 0 and 1, use LogisticRegression)"
-            self.require(name, y, (y > 0) & (y < 1), rule)
-            return logit(y)
-        if family is not None and not family.least_squares:
-            rule = f"the {family.name} family needs a target that is {family.describe_range()}"
-            self.require(name, y, family.allows(y), rule)
-        return y
+    def target(self, encoder: Encoder, name: str, y: np.ndarray) -> np.ndarray:
+        """A fit takes the family's response. Scores are of the target as it is."""
+        family = encoder.family
+        if family is None:
+            return y
+        if (allowed := family.allows(y)) is not None:
+            self.require(name, y, allowed, family.target_rule())
+        return family.response(y) if encoder.fitting else y
 
 
 def _surely_finite(values: np.ndarray) -> bool:

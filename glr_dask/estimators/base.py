@@ -64,8 +64,6 @@ class Estimator(Results):
     persist: bool = False
     progress: bool | str = "auto"
 
-    _logit_target = False
-
     def _own_options(self) -> dict[str, Any]:
         """The options that are not simply parameters of the same name."""
         return {}
@@ -117,7 +115,7 @@ class Estimator(Results):
             return self._finish(*fit_model(dataset, options, previous), started)
 
     def _narrowed(self, statistics: Statistics, targets: tuple[str, ...] = ()) -> Statistics:
-        if statistics.design.logit_target != self._logit_target:
+        if statistics.family != self._options().family and self._options().family.least_squares:
             raise ValueError(
                 f"{type(self).__name__} cannot be fitted on statistics of this target."
             )
@@ -156,7 +154,6 @@ class Estimator(Results):
                 "column's name or an array, or set formula."
             )
         design = build_design(source, self._specification(), roles, self._classifies)
-        design = replace(design, logit_target=self._logit_target)
         if roles.targets == ("<y>0",) and not self.__sklearn_tags__().target_tags.multi_output:
             message = "A column-vector y was passed when a 1d array was expected."
             warnings.warn(message, DataConversionWarning, stacklevel=3)

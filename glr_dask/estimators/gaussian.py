@@ -12,6 +12,7 @@ from sklearn.utils.metaestimators import available_if
 
 from glr_dask.estimators.base import Estimator, Penalised
 from glr_dask.fitting.options import require_number
+from glr_dask.losses.logit_normal import LOGIT_NORMAL
 
 
 class Regressor(RegressorMixin, Estimator):
@@ -111,4 +112,5 @@ class ConstrainedRegression(Regressor, Penalised):
 class LogitLinearRegression(Regressor):
     """Least squares on logit(y), for 0 < y < 1, in closed form. It predicts through the sigmoid."""
 
-    _logit_target = True
+    def _own_options(self) -> dict[str, Any]:
+        return {"family": LOGIT_NORMAL}

@@ -26,7 +26,7 @@ class WithFamily(Regressor, Penalised):
     _several_targets = False
 
     def _own_options(self) -> dict[str, Any]:
-        return {"family": make_family(self.family, self.link, self.power, self.theta)}
+        return {"family": make_family(self.family, self.link, power=self.power, theta=self.theta)}
 
     def _is_one_pass(self) -> bool:
         return self.family == "gaussian" and self.link in (None, "identity")

@@ -18,7 +18,6 @@ from glr_dask.fitting.dataset import Dataset
 from glr_dask.fitting.inference import Fit
 from glr_dask.fitting.options import Options
 from glr_dask.fitting.posing import XYMoments
-from glr_dask.losses.families import GAUSSIAN
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.compensated import Double
 from glr_dask.solvers.least_squares import LeastSquares
@@ -101,7 +100,7 @@ class ClosedForm:
         return Fit(
             self.terms,
             problem,
-            Likelihood(GAUSSIAN, problem.layout),
+            Likelihood(self.options.family, problem.layout),
             coefficients,
             weights,
             deviance=squares,

@@ -86,7 +86,7 @@ def _fit(
         else:
             moments = gather_moments(dataset)[None]
             model = _solve(XYMoments(design, moments), options, dataset)
-            statistics = Statistics(design, moments, dataset.tally or Tally())
+            statistics = Statistics(design, moments, dataset.tally or Tally(), options.family)
     if not grouped:  # Folds and clusters play no part in prediction.
         roles = replace(design.roles, keys=(), cluster=None)
         model = replace(model, design=replace(design, roles=roles))
@@ -126,7 +126,7 @@ def _start_from(model: Model | None) -> dict[str, Any] | None:
 
 def gather_statistics(dataset: Dataset) -> Statistics:
     moments: Moments | None = dataset.reduce("moments", partial(block_moments, dataset.design))
-    return Statistics(dataset.design, moments, dataset.tally or Tally())
+    return Statistics(dataset.design, moments, dataset.tally or Tally(), dataset.encoder.family)
 
 
 def fit_statistics(statistics: Statistics, options: Options) -> Model:

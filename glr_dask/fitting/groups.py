@@ -26,6 +26,7 @@ from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.layout import WorkingLayout
 from glr_dask.matrix.levels import union
 from glr_dask.models.model import Groups, Model, Report
+from glr_dask.solvers.stacked import solve_stack
 from glr_dask.summaries.derivatives import Likelihood, Probe, Solver, run, together
 from glr_dask.summaries.group_moments import GroupMoments
 from glr_dask.summaries.moments import Moments
@@ -149,7 +150,7 @@ def _solve_easy_groups(table: _Table, stack: GroupMoments) -> np.ndarray:
     ):
         table.n_rows[:] = stack.n_rows
         spare = (stack.weights if options.frequency else stack.n_rows) - len(columns)
-        for groups, weights, raw, unit_errors, squares in stack.solve(design.shape):
+        for groups, weights, raw, unit_errors, squares in solve_stack(stack, design.shape):
             deviation = np.sqrt(squares / np.where(spare[groups] > 0, spare[groups], np.nan))
             table.coefficients[groups] = raw[:, columns]
             table.std_errors[groups] = unit_errors[:, columns] * deviation[:, None]

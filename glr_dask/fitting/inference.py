@@ -14,7 +14,6 @@ from glr_dask.design.design import Design
 from glr_dask.errors import DataError
 from glr_dask.fitting.dataset import Dataset
 from glr_dask.fitting.options import Options
-from glr_dask.losses.families import Multinomial
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.models.model import Covariance, Model, Quality, Report
 from glr_dask.solvers.problem import Problem
@@ -89,7 +88,7 @@ def _scores(points: Mapping[Any, Any], frequency: bool, block: DesignBlock) -> d
         exact = likelihood.answer(probes, rows)
         if rows.cluster is not None:
             return [ClusterScores.of(rows, likelihood, weights), exact]
-        coupled = isinstance(likelihood.family, Multinomial)
+        coupled = likelihood.family.couples_outputs
         return [row_products(rows, likelihood, weights, frequency, coupled), exact]
 
     return {key: of(rows, *points[key]) for key, rows in block.by_key() if key in points}
@@ -115,7 +114,7 @@ def make_model(fit: Fit, design: Design, options: Options, meat: Meat | None = N
     estimated = options.dispersion == "pearson" or (
         options.dispersion is None and family.estimates_dispersion
     )
-    if estimated and isinstance(family, Multinomial):
+    if estimated and family.couples_outputs:
         raise ValueError(
             'dispersion="pearson" is not for three or more classes. Use cov_type="HC1" instead.'
         )

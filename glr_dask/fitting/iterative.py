@@ -145,7 +145,7 @@ def solve(setup: Setup, start: np.ndarray, known: list[Derivatives] | None = Non
         (sums,) = yield [problem.probe(start, stepper.first_detail())]
     if not np.isfinite(problem.objective(start, sums)):
         raise DataError(
-            f"The {setup.likelihood.family.link} link has no valid starting point on this data. "
+            f"The {setup.likelihood.family.link.name} link has no valid starting point on this data. "
             "Check the offset and the bounds, fit an intercept, or use another link."
         )
 
@@ -169,7 +169,7 @@ def describe(setup: Setup, solution: Solution, null_loss: float) -> Fit:
     separated, converged = [], solution.converged
     if solution.separated is not None and solution.separated.any():
         separated = [setup.terms.names[i] for i in np.flatnonzero(problem.kept)[solution.separated]]
-        is_classifier = family.name in ("binomial", "multinomial")
+        is_classifier = family.gives_probabilities
         converged = not (is_classifier and deviance < 1e-3 * null_loss / problem.n_rows**0.5)
 
     breads = None

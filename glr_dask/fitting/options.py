@@ -11,7 +11,8 @@ import numpy as np
 
 from glr_dask.design.coefficients import Coding
 from glr_dask.errors import require_choice
-from glr_dask.losses.families import GAUSSIAN, Family
+from glr_dask.losses.gaussian import GAUSSIAN
+from glr_dask.losses.loss import Loss
 
 
 def require_number(
@@ -54,7 +55,7 @@ class Options:
     A `provisional` fit awaits more rows, which may bring the levels that its settings name.
     """
 
-    family: Family = GAUSSIAN
+    family: Loss = GAUSSIAN
     alpha: float = 0.0
     l1_ratio: float = 0.0
     alpha_is_total: bool = False

@@ -13,7 +13,6 @@ from glr_dask.design.levels import check_levels
 from glr_dask.errors import DataError, TooWideError
 from glr_dask.fitting.options import Options
 from glr_dask.fitting.posing import XYMoments
-from glr_dask.losses.families import MULTINOMIAL, Multinomial
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.layout import CONSTANT
 from glr_dask.matrix.working import WorkingMatrix
@@ -58,8 +57,8 @@ class Setup:
             check_levels(design, joint.layout.levels)
             terms = CoefficientIndex.of(design, joint.layout, options.coding)
         classes = joint.classes
-        family = MULTINOMIAL if classes is not None and len(classes) > 2 else options.family
-        if family is MULTINOMIAL and design.roles.offset is not None:
+        family = options.family if classes is None else options.family.for_classes(len(classes))
+        if family.couples_outputs and design.roles.offset is not None:
             raise DataError(
                 f"The target {design.roles.label!r} has three classes or more, and an offset that "
                 "is added to them all has no effect. Leave the offset out, or make it a feature."
@@ -121,23 +120,18 @@ def _null_intercepts(
             f"The target {name!r} has only one class, or lacks one, among the rows used. A "
             "classifier needs rows of at least 2 classes: check the filter and the weights."
         )
-    elif not isinstance(family, Multinomial):
+    elif not family.couples_outputs:
         means = means[1:]
+    deviation = float(margins.deviations[joint.y[target]])
+    offset = 0.0 if family.couples_outputs else survey.exposure - np.log(margins.weight)
     with np.errstate(all="ignore"):
-        if family.name == "gaussian" and family.link == "log":
-            means = np.maximum(means, 1e-3 * margins.deviations[joint.y[target]])
-        intercepts = family.predictor(means)
-    if not np.isfinite(intercepts).all():
+        start = family.null_start(means, deviation, offset)
+    if not np.isfinite(start.intercepts).all():
         raise DataError(
             f"The target {name!r} is {means[0]:g} in every row used (a single class), so the "
             f"{family.name} family has no finite fit. Check the filter and the column."
         )
-    if family.least_squares:
-        return intercepts, float(margins.deviations[joint.y[target]]) or 1.0
-    if family.link.startswith("inverse"):
-        return intercepts, float(intercepts[0])
-    shift = 0.0 if isinstance(family, Multinomial) else survey.exposure - np.log(margins.weight)
-    return intercepts - shift, 1.0
+    return start
 
 
 def _constant(problem: Problem, joint: XYMoments) -> np.ndarray:
@@ -164,7 +158,7 @@ def _stepper(problem: Problem, options: Options) -> Newton | Gradient:
             f"{outputs} classes of {width:,} columns pass the limit of {MAX_WIDTH:,} coefficients "
             'for Newton steps. Use solver="gradient".'
         )
-    rates = options.family.canonical and options.family.link == "log"
+    rates = options.family.canonical and options.family.offset_power == 1
     return Newton(options.tol, options.max_iter or 100, options.has_inference, rates=rates)
 
 

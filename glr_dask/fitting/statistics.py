@@ -17,6 +17,8 @@ from glr_dask.errors import DataError, listing
 from glr_dask.execution.summing import add
 from glr_dask.fitting.dataset import require_rows
 from glr_dask.fitting.posing import XYMoments
+from glr_dask.losses.gaussian import GAUSSIAN
+from glr_dask.losses.loss import Loss
 from glr_dask.matrix.layout import dense
 from glr_dask.sources.columns import Kind
 from glr_dask.sources.memory import MemorySource
@@ -37,6 +39,7 @@ class Statistics:
     design: Design
     moments: Moments | None
     tally: Tally
+    family: Loss = GAUSSIAN
 
     def __repr__(self) -> str:
         return f"Statistics({self.n_rows:,} rows of {listing(self.design.features)})"
@@ -98,7 +101,7 @@ class Statistics:
     def __add__(self, other: Statistics) -> Statistics:
         if not isinstance(other, Statistics):
             return NotImplemented
-        ours, theirs = _signature(self.design), _signature(other.design)
+        ours, theirs = _signature(self), _signature(other)
         for aspect in ours:
             # With no rows to go by, a column's type may be unknown.
             binding = aspect not in ("terms", "types") or (self.n_rows and other.n_rows)
@@ -110,7 +113,7 @@ class Statistics:
         if self.moments is None:
             return replace(other, tally=self.tally + other.tally)
         moments = other.moments and other.moments.narrowed(self.design.joint_shape)
-        return Statistics(self.design, add(self.moments, moments), self.tally + other.tally)
+        return replace(self, moments=add(self.moments, moments), tally=self.tally + other.tally)
 
     def __radd__(self, other: Any) -> Statistics:
         """So that the built-in `sum` works."""
@@ -150,7 +153,6 @@ class Statistics:
             inferred=ours.inferred,
             array_width=ours.array_width,
             several_targets=ours.several_targets,
-            logit_target=ours.logit_target,
         )
         if ours.shape.sparse and specification.degree == 1 and specification.formula is None:
             design = replace(design, shape=replace(ours.shape, sparse=design.features), terms=())
@@ -162,7 +164,7 @@ class Statistics:
                 "with only its features."
             )
         try:
-            return Statistics(design, self.moments.narrowed(design.joint_shape), self.tally)
+            return replace(self, design=design, moments=self.moments.narrowed(design.joint_shape))
         except KeyError:
             raise DataError(
                 "These statistics lack some of the model's terms. Compute them with the same "
@@ -180,8 +182,9 @@ class Statistics:
         return MemorySource(pa.schema(types).empty_table(), {})
 
 
-def _signature(design: Design) -> dict[str, Any]:
+def _signature(statistics: Statistics) -> dict[str, Any]:
     """What two statistics must agree in. The order of the columns is free."""
+    design = statistics.design
     shape, roles = design.shape, design.roles
 
     def spelt(term: Any) -> list[str]:
@@ -194,7 +197,7 @@ def _signature(design: Design) -> dict[str, Any]:
         return "categories" if is_level else design.kinds.get(name)
 
     return {
-        "targets": (list(roles.targets), "logit") if design.logit_target else list(roles.targets),
+        "targets": list(map(statistics.family.response_name, roles.targets)),
         "weights": roles.weight,
         "offsets": roles.offset,
         "columns": sorted(design.features),

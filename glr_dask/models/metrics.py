@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import logit, xlogy
+from scipy.special import xlogy
 
 from glr_dask.errors import DataError
 from glr_dask.execution.summing import total
-from glr_dask.losses.families import Binomial, Multinomial
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.layout import WorkingShape
 from glr_dask.models.prediction import Predictor, likeliest
@@ -59,13 +58,13 @@ def metric_sums(predictor: Predictor, chunks: Iterable[RawChunk], with_auc: bool
 def _sums(predictor: Predictor, rows: Scored, with_auc: bool) -> dict[str, Any]:
     model, block, y, weight = predictor.model, rows.block, rows.y, rows.weight
     with np.errstate(all="ignore"):
-        loss = model.family.row_loss(logit(y) if model.design.logit_target else y, rows.eta).loss
+        loss = model.family.row_loss(model.family.response(y), rows.eta).loss
     sums: dict[str, Any] = {"n_rows": block.n_rows, "weight": weight.sum()}
     if block.label is None:
         errors, shape = y - rows.mean, WorkingShape(tuple(map(str, range(len(y)))))
         sums["spread"] = Moments.of(DesignBlock(block.n_rows, (y,), weight=block.weight), shape)
         sums |= {"squares": errors**2 @ weight, "absolute": np.abs(errors) @ weight}
-        if isinstance(model.family, Binomial):
+        if model.family.gives_probabilities:
             entropy = -(xlogy(y, y) + xlogy(1 - y, 1 - y))
             hits = np.where(rows.mean > 0.5, y, 1 - y)
             sums |= {"hits": hits[0] @ weight, "log_loss": (loss + entropy)[0] @ weight}
@@ -75,7 +74,7 @@ def _sums(predictor: Predictor, rows: Scored, with_auc: bool) -> dict[str, Any]:
         loss[:, truth < 0] = np.inf  # The model gives no chance to a label that it never saw.
         sums["known_labels"] = int((truth >= 0).sum())
         sums |= {"hits": (likeliest(rows.eta) == truth) @ weight, "log_loss": loss[0] @ weight}
-    if with_auc and isinstance(model.family, Binomial | Multinomial):
+    if with_auc and model.family.gives_probabilities:
         ranks = rows.eta if len(y) == 1 else rows.mean
         sums["ranks"] = [
             [Sketch.of(rank[side > 0], (side * weight)[side > 0]) for side in (own, 1 - own)]

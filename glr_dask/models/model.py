@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from glr_dask.design.design import Design
-from glr_dask.losses.families import Family
+from glr_dask.losses.loss import Loss
 from glr_dask.matrix.layout import WorkingLayout, dense
 from glr_dask.solvers.basis import Basis
 
@@ -151,7 +151,7 @@ class Model:
     """
 
     design: Design
-    family: Family
+    family: Loss
     layout: WorkingLayout
     terms: list[str]
     coefficients: np.ndarray

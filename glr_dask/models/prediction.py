@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-from scipy.special import expit
 
 from glr_dask.design.design import Design
 from glr_dask.design.encoding import Encoded, Encoder
@@ -103,7 +102,7 @@ class Predictor:
 
     def mean_of(self, eta: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            return expit(eta) if self.model.design.logit_target else self.model.family.mean(eta)
+            return self.model.family.mean(eta)
 
     def _per_row(
         self, chunk: RawChunk, compute: Callable[[np.ndarray, DesignBlock], np.ndarray]
@@ -157,10 +156,9 @@ class Predictor:
         def compute(eta: np.ndarray, block: DesignBlock) -> np.ndarray:
             matrix = WorkingMatrix.of(block, self.layout)
             margin = critical * np.sqrt(self._variances(covariance, matrix) + extra_variance)
-            ends = self.mean_of(np.concatenate([eta - margin, eta + margin]))
-            if self.model.family.link.startswith("inverse"):  # It falls, from a pole at η = 0.
-                ends = np.array([ends[1], np.where(eta[0] - margin <= 0, np.inf, ends[0])])
-            return np.concatenate([self.mean_of(eta), ends])
+            with np.errstate(all="ignore"):
+                ends = self.model.family.output_link.interval(eta - margin, eta + margin)
+            return np.concatenate([self.mean_of(eta), *ends])
 
         return self._per_row(chunk, compute)
 

@@ -64,8 +64,8 @@ def _p_values(values: Any) -> str:
 def summarise(model: Model, estimator: str) -> Summary:
     roles, family = model.design.roles, model.family
     targets = ", ".join(roles.targets or [roles.label or ""]).replace("<y>", "y")
-    targets = f"logit({targets})" if model.design.logit_target else targets
-    title = f"{estimator} of {targets}: {family.name} family, {family.link} link"
+    targets = family.response_name(targets)
+    title = f"{estimator} of {targets}: {family.name} family, {family.link.name} link"
     if model.groups is None:
         frame = coefficient_table(model)
         frame = frame[["coef"]] if model.covariance is None else frame

@@ -18,7 +18,8 @@ import scipy.sparse as sp
 from glr_dask.design.design import Design, Roles, Term
 from glr_dask.design.encoding import Tally
 from glr_dask.design.expressions import Expression
-from glr_dask.losses.families import Binomial, Multinomial, NegativeBinomial, Tweedie
+from glr_dask.losses.families import make_loss
+from glr_dask.losses.loss import Loss
 from glr_dask.matrix.gram import Gram
 from glr_dask.matrix.layout import Factor, WorkingLayout, WorkingShape
 from glr_dask.models.model import Covariance, Groups, Model, Quality, Report, Validation
@@ -49,7 +50,6 @@ _CLASSES = {
             GroupMoments,
             Survey,
         ),
-        *(Binomial, Multinomial, NegativeBinomial, Tweedie),
         *(Design, Expression, Roles, Tally, Term),
         *(Covariance, Groups, Model, Quality, Report, Validation),
     )
@@ -80,6 +80,8 @@ def encode(
             if all(isinstance(key, str) and key != "$" for key in item):
                 return {key: inner(each) for key, each in item.items()}
             return {"$": "mapping", "items": [[inner(k), inner(v)] for k, v in item.items()]}
+        if isinstance(item, Loss):
+            return {"$": "Tweedie", "name": item.name, "link": item.link.name, **item.parameters}
         name = _STORED_AS.get(type(item).__name__, type(item).__name__)
         if _CLASSES.get(name) is type(item):
             named = {field.name: inner(getattr(item, field.name)) for field in fields(item)}
@@ -131,6 +133,11 @@ def decode(value: Any, unpack: Callable[[str], Any] = base64.b64decode) -> Any:
                         np.frombuffer(unpack(parts["packed"]), kind).reshape(parts["shape"]).copy()
                     )
                 return np.fromiter(parts["values"], kind).reshape(parts["shape"])
+            case "Binomial" | "Multinomial" | "NegativeBinomial" | "Tweedie":
+                return make_loss(**{key: each for key, each in parts.items() if each is not None})
+            case "Design":
+                parts.pop("logit_target", None)
+                return Design(**parts)
             case "Model":
                 return Model(working_coefficients=parts.pop("weights"), **parts)
             case name:

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from glr_dask.execution.summing import add, total
-from glr_dask.losses.families import Family, Multinomial
+from glr_dask.losses.loss import Loss
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.gram import Gram
 from glr_dask.matrix.layout import CONSTANT, WorkingLayout
@@ -96,12 +96,12 @@ def together(solvers: Sequence[Solver[Any]]) -> Solver[list[Any]]:
 
 
 def response(
-    block: DesignBlock, family: Family, classes: np.ndarray | None, target: int
+    block: DesignBlock, family: Loss, classes: np.ndarray | None, target: int
 ) -> np.ndarray:
     """The target as the family takes it: one row of numbers, or an indicator row for each class."""
     if block.label is None or classes is None:
         return block.targets[target][None]
-    first = 0 if isinstance(family, Multinomial) else 1
+    first = 0 if family.couples_outputs else 1
     return (block.label.codes_in(classes) == np.arange(first, len(classes))[:, None]).astype(float)
 
 
@@ -109,7 +109,7 @@ def response(
 class Likelihood:
     """A family on a layout: everything that a worker needs to answer probes."""
 
-    family: Family
+    family: Loss
     layout: WorkingLayout
     classes: np.ndarray | None = None
 
@@ -177,7 +177,7 @@ class Likelihood:
         slope: np.ndarray,
         curvature: np.ndarray,
     ) -> dict[str, Any]:
-        multinomial = isinstance(self.family, Multinomial)
+        multinomial = self.family.couples_outputs
         if detail is Detail.NONE:
             return {}
         if detail is Detail.DIAGONAL:

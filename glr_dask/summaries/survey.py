@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from glr_dask.errors import DataError
-from glr_dask.losses.families import Family
+from glr_dask.losses.loss import Loss
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.layout import WorkingShape
 from glr_dask.summaries.moments import Margins, Moments
@@ -44,7 +44,7 @@ class Surveyor:
     """With no width `limit`, only margins are kept. `sampling` scales the sample's size."""
 
     shape: WorkingShape
-    family: Family
+    family: Loss
     frequency: bool
     limit: int | None
     sampling: float = 0.0

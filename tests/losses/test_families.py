@@ -6,11 +6,12 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import glr_dask as glr
-from glr_dask.losses.families import FAMILIES, MULTINOMIAL, make_family
+from glr_dask.losses.families import FAMILIES, make_family
+from glr_dask.losses.multinomial import MULTINOMIAL
 from tests.helpers import coefficients
 
 EXTRA = {"tweedie": {"power": 1.4}, "negative_binomial": {"theta": 2.5}}
-CASES = [(name, link) for name, (_, links) in FAMILIES.items() for link in links]
+CASES = [(name, link.name) for name, kind in FAMILIES.items() for link in kind.links]
 
 
 def oracle(name, link):
