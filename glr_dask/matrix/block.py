@@ -32,11 +32,26 @@ class DesignBlock:
     offset: np.ndarray | None = None
     key: Coded | None = None
     cluster: Coded | None = None
+    clusters: tuple[Coded, ...] = ()
+    effects: tuple[Coded, ...] = ()
     share: float = 1.0
 
     @property
     def total_weight(self) -> float:
         return float(self.n_rows if self.weight is None else self.weight.sum())
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the rows take, without their levels."""
+
+        def size(part: Any) -> int:
+            if isinstance(part, tuple):
+                return sum(map(size, part))
+            if isinstance(part, sp.csr_array):
+                return size((part.data, part.indices, part.indptr))
+            return 0 if part is None else (part.codes if isinstance(part, Coded) else part).nbytes
+
+        return size(tuple(getattr(self, name) for name in _ROW_FIELDS))
 
     def weighted(self, values: np.ndarray) -> np.ndarray:
         return values if self.weight is None else values * self.weight
