@@ -6,9 +6,13 @@ import os
 import posixpath
 import shutil
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
+
+from fsspec import AbstractFileSystem
 
 from glr_dask.sources.files.filesystem import FileSystem
 
@@ -16,6 +20,40 @@ TEMPORARY = r"\.glr-[0-9a-f]{32}\.tmp"
 """The names of unfinished files, as a regular expression."""
 
 _ABANDONED_SECONDS = 24 * 3600
+_HEAD_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class FileKind:
+    """A kind of file that we write, such as "a glr_dask model", and how its first bytes show it."""
+
+    name: str
+    recognises: Callable[[bytes], bool]
+
+
+def require_replaceable(files: FileSystem, path: str, kind: FileKind) -> None:
+    """Raise an `OSError` unless the path is free, or holds an empty file or one of this kind."""
+    url = files.url(path)
+    try:
+        found = files.call("info", os.path.realpath(path) if files.is_local else path)
+    except FileNotFoundError:
+        return
+    if found["type"] == "directory":
+        raise IsADirectoryError(f"{url} is a folder. Name a file.")
+    if found["type"] != "file":
+        raise FileExistsError(f"{url} is not an ordinary file. Choose another name.")
+    if found["size"] == 0:
+        return
+    head = files.call("cat_file", path, end=min(found["size"], _HEAD_BYTES))
+    if not kind.recognises(head):
+        what = "is a Parquet file, not" if head.startswith(b"PAR1") else "exists, and is not"
+        raise FileExistsError(f"{url} {what} {kind.name}. Choose another name, or remove it.")
+
+
+def replace_file(files: FileSystem, path: str, content: bytes, kind: FileKind) -> None:
+    """Write a file that the user named: atomically, and never over anybody else's."""
+    require_replaceable(files, path, kind)
+    write_atomically(files, path, content)
 
 
 def is_abandoned(path: str) -> bool:
@@ -23,15 +61,37 @@ def is_abandoned(path: str) -> bool:
     return time.time() - os.path.getmtime(path) > _ABANDONED_SECONDS
 
 
+def can_rename(files: FileSystem) -> bool:
+    """Whether it has real folders and renames, as a disk, HDFS and SFTP have.
+
+    The others are object stores, where fsspec's own `mv` copies and deletes.
+    """
+    system = files.fs
+    while isinstance(getattr(system, "fs", None), AbstractFileSystem):  # A cache, or `dir::`.
+        system = system.fs
+    own = (kind for kind in type(system).__mro__ if kind is not AbstractFileSystem)
+    return any(
+        vars(kind).keys() & {"mv", "_mv"} for kind in own if kind.__module__ != "fsspec.asyn"
+    )
+
+
 def write_atomically(files: FileSystem, path: str, content: bytes, durable: bool = True) -> None:
-    """`durable` waits for the disk, so that even a power cut leaves one of the two."""
-    if not files.is_local:
+    """`durable` waits for a local disk, so that even a power cut leaves one of the two."""
+    if files.is_local:
+        _write_locally(os.path.realpath(path), content, durable)
+    elif can_rename(files):
+        _write_and_rename(files, path, content)
+    else:
         files.call("pipe_file", path, content)  # An object appears whole or not at all.
-        return
-    path = os.path.realpath(path)
-    folder = posixpath.dirname(path)
-    os.makedirs(folder, exist_ok=True)
-    temporary = Path(folder, f".glr-{uuid4().hex}.tmp")
+
+
+def _temporary_beside(path: str) -> str:
+    return posixpath.join(posixpath.dirname(path), f".glr-{uuid4().hex}.tmp")
+
+
+def _write_locally(path: str, content: bytes, durable: bool) -> None:
+    temporary = Path(_temporary_beside(Path(path).as_posix()))
+    temporary.parent.mkdir(parents=True, exist_ok=True)
     try:
         with temporary.open("xb") as file:
             with suppress(FileNotFoundError):
@@ -43,3 +103,29 @@ def write_atomically(files: FileSystem, path: str, content: bytes, durable: bool
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _write_and_rename(files: FileSystem, path: str, content: bytes) -> None:
+    temporary = _temporary_beside(path)
+    files.call("makedirs", posixpath.dirname(path), exist_ok=True)
+    try:
+        files.call("pipe_file", temporary, content)
+        with suppress(FileExistsError):
+            files.call("mv", temporary, path)
+        if files.call("exists", temporary):  # SMB and WebHDFS do not rename onto a file.
+            _swap(files, temporary, path)
+    except BaseException:
+        with suppress(OSError):
+            files.call("rm_file", temporary)
+        raise
+
+
+def _swap(files: FileSystem, new: str, path: str) -> None:
+    previous = _temporary_beside(path)
+    files.call("mv", path, previous)
+    try:
+        files.call("mv", new, path)
+    except BaseException:
+        files.call("mv", previous, path)
+        raise
+    files.call("rm_file", previous)

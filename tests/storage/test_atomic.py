@@ -1,0 +1,81 @@
+"""A file is replaced whole, and only if it is ours, on every kind of file system."""
+
+import os
+from uuid import uuid4
+
+import fsspec
+import pytest
+from fsspec.implementations.arrow import ArrowFSWrapper
+from pyarrow.fs import LocalFileSystem
+
+from glr_dask.sources.files.filesystem import FileSystem
+from glr_dask.storage.atomic import FileKind, can_rename, replace_file
+
+NOTE = FileKind("a note", lambda head: head.startswith(b"note"))
+
+
+class Renaming(ArrowFSWrapper):
+    """Like HDFS: it has folders, and opening a file to write empties it."""
+
+    protocol, root_marker = "renaming", "/"
+
+    def __init__(self, **options):
+        super().__init__(LocalFileSystem(), **options)
+
+
+class Reluctant(Renaming):
+    """Like WebHDFS: a rename onto a file does nothing."""
+
+    protocol = "reluctant"
+
+    def mv(self, old, new, **options):
+        if not self.exists(new):
+            super().mv(old, new, **options)
+
+
+for system in (Renaming, Reluctant):
+    fsspec.register_implementation(system.protocol, system, clobber=True)
+
+
+@pytest.fixture(params=["", "memory://", "renaming://", "reluctant://"])
+def files(request, tmp_path):
+    return FileSystem(f"{request.param}{tmp_path}/{uuid4().hex}/note.txt")
+
+
+def held(files):
+    return [files.fs.cat_file(path) for path in files.fs.find(os.path.dirname(files.root))]
+
+
+def test_nothing_an_empty_file_and_our_own_are_replaced(files):
+    for content in (b"", b"note 1", b"note 2"):
+        replace_file(files, files.root, content, NOTE)
+        assert held(files) == [content]
+
+
+def test_other_files_and_folders_are_not(files):
+    replace_file(files, files.root, b"mine", NOTE)
+    with pytest.raises(FileExistsError, match="is not a note"):
+        replace_file(files, files.root, b"note", NOTE)
+    with pytest.raises(IsADirectoryError):
+        replace_file(files, os.path.dirname(files.root), b"note", NOTE)
+    assert held(files) == [b"mine"]
+
+
+def test_a_write_that_fails_half_way_keeps_the_old_file(tmp_path, monkeypatch):
+    def full(self, path, content):
+        self.open(path, "wb").close()
+        raise PermissionError("quota exceeded")
+
+    files = FileSystem(f"renaming://{tmp_path}/note.txt")
+    replace_file(files, files.root, b"note 1", NOTE)
+    monkeypatch.setattr(Renaming, "pipe_file", full)
+    with pytest.raises(PermissionError):
+        replace_file(files, files.root, b"note 2", NOTE)
+    assert held(files) == [b"note 1"]
+
+
+def test_object_stores_are_told_from_file_systems():
+    s3 = {"key": "dummy", "secret": "dummy", "endpoint_url": "http://127.0.0.1:1"}
+    assert not can_rename(FileSystem("s3://bucket/key", s3))
+    assert not can_rename(FileSystem("dir::memory://folder"))
+    assert can_rename(FileSystem("renaming:///folder"))
