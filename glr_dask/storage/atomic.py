@@ -44,7 +44,7 @@ def require_replaceable(files: FileSystem, path: str, kind: FileKind) -> None:
         raise FileExistsError(f"{url} is not an ordinary file. Choose another name.")
     if found["size"] == 0:
         return
-    head = files.call("cat_file", path, end=min(found["size"], _HEAD_BYTES))
+    head = files.call("read_block", path, 0, min(found["size"], _HEAD_BYTES))
     if not kind.recognises(head):
         what = "is a Parquet file, not" if head.startswith(b"PAR1") else "exists, and is not"
         raise FileExistsError(f"{url} {what} {kind.name}. Choose another name, or remove it.")

@@ -5,6 +5,7 @@ from uuid import uuid4
 
 import fsspec
 import pytest
+from fsspec.asyn import AsyncFileSystem
 from fsspec.implementations.arrow import ArrowFSWrapper
 from pyarrow.fs import LocalFileSystem
 
@@ -75,7 +76,10 @@ def test_a_write_that_fails_half_way_keeps_the_old_file(tmp_path, monkeypatch):
 
 
 def test_object_stores_are_told_from_file_systems():
-    s3 = {"key": "dummy", "secret": "dummy", "endpoint_url": "http://127.0.0.1:1"}
-    assert not can_rename(FileSystem("s3://bucket/key", s3))
+    class Objects(AsyncFileSystem):
+        pass
+
+    fsspec.register_implementation("objects", Objects, clobber=True)
+    assert not can_rename(FileSystem("objects://bucket/key"))
     assert not can_rename(FileSystem("dir::memory://folder"))
     assert can_rename(FileSystem("renaming:///folder"))
