@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
-from math import comb, prod
+from math import comb
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from glr_dask.design.design import Design, Roles, Term, is_array
+from glr_dask.design.design import Design, Roles, Term, is_array, require_few, shape_for
 from glr_dask.design.expressions import MAX_DEGREE, Expression
-from glr_dask.design.formula import Formula, parse_formula
+from glr_dask.design.formula import Formula, Product, parse_formula
 from glr_dask.errors import DataError, listing, require_choice
-from glr_dask.matrix.layout import Factor, Monomial, WorkingShape, divisors
+from glr_dask.matrix.layout import WorkingShape
 from glr_dask.sources.columns import Kind, kind_of, loose
 from glr_dask.sources.source import Source
-from glr_dask.summaries.moments import MAX_WIDTH
 
 _NARROW_SPARSE = 64  # Up to this width, sparse columns are quicker dense, and can be centred.
 
@@ -35,6 +34,7 @@ class Specification:
     formula: str | None = None
     fit_intercept: bool = True
     missing: str = "error"
+    absorb: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         require_choice("missing", self.missing, ("error", "drop"))
@@ -46,6 +46,12 @@ class Specification:
         if self.formula is not None and (self.features is not None or self.degree != 1):
             raise ValueError(
                 "A formula stands instead of features and degree: give one or the other."
+            )
+        if not isinstance(self.absorb, str | Collection | None) or not all(
+            isinstance(name, str) for name in (() if self.absorb is None else self.absorb)
+        ):
+            raise ValueError(
+                f'absorb must name columns, as in ["worker", "firm:year"], not {self.absorb!r}.'
             )
 
 
@@ -75,12 +81,22 @@ def build_design(
             )
         roles = replace(roles, targets=(), label=roles.targets[0])
     roles = builder.roles(roles)
+    effects = [_effect_columns(name, source) for name in as_names(specification.absorb)]
+    builder.absorb([*effects, *(formula.absorbed if formula else ())], roles)
 
     if formula is not None:
         builder.add_formula(formula)
     else:
         builder.add_features(roles)
     return builder.design(roles, specification.fit_intercept and (not formula or formula.intercept))
+
+
+def _effect_columns(name: str, source: Source) -> list[str]:
+    """`a:b` is the combination of two columns, unless one column has that name."""
+    try:
+        return [source.find(name)]
+    except DataError:
+        return [part.strip() for part in name.split(":")]
 
 
 def _label_of(target: str | Expression) -> str:
@@ -98,6 +114,9 @@ class _Builder:
         self.categoricals: dict[str, int] = {}
         self.sparse: tuple[str, ...] = ()
         self.terms: list[Term] = []
+        self.endogenous: list[Term] = []
+        self.instruments: list[Term] = []
+        self.absorbed: tuple[tuple[str, ...], ...] = ()
         self.kinds: dict[str, str] = {}
         self.expressions: dict[str, Expression] = {}
         self.inferred: list[str] = []
@@ -134,17 +153,17 @@ class _Builder:
             )
         return found
 
-    def roles(self, roles: Roles) -> Roles:
-        def category(name: str) -> str:
-            return self.look_up(name, as_category=True)[0]
+    def category(self, name: str) -> str:
+        return self.look_up(name, as_category=True)[0]
 
+    def roles(self, roles: Roles) -> Roles:
         return Roles(
             tuple(map(self.number, roles.targets)),
-            roles.label and category(roles.label),
+            roles.label and self.category(roles.label),
             roles.weight and self.number(roles.weight),
             roles.offset and self.number(roles.offset),
-            roles.cluster and category(roles.cluster),
-            tuple(map(category, roles.keys)),
+            tuple(dict.fromkeys(map(self.category, roles.clusters))),
+            tuple(map(self.category, roles.keys)),
         )
 
     def variable(self, name: str) -> int:
@@ -165,6 +184,7 @@ class _Builder:
     def add_features(self, roles: Roles) -> None:
         source, given, degree = self.source, self.specification.features, self.specification.degree
         taken = [name for name in (*roles.numbers, *roles.categories) if not is_array(name)]
+        taken += [name for effect in self.absorbed for name in effect]
         names = (
             source.default_columns() if given is None else list(map(source.find, as_names(given)))
         )
@@ -183,7 +203,7 @@ class _Builder:
             self.sparse = tuple(names)
             return
         self.terms = [self.column(name) for name in names]
-        _require_few(comb(len(self.variables) + degree, degree) if degree > 1 else 0)
+        require_few(comb(len(self.variables) + degree, degree) if degree > 1 else 0)
         spellings = [name.strip() for name in self.variables]
         for size in range(2, degree + 1):
             for monomial in combinations_with_replacement(range(len(spellings)), size):
@@ -192,12 +212,28 @@ class _Builder:
                 self.terms.append(Term(tuple(parts), monomial))
 
     def add_formula(self, formula: Formula) -> None:
-        _require_few(len(formula.terms))
-        for factors in formula.terms:
-            parts = list(map(self.factor, factors))
-            monomial = tuple(sorted(v for part in parts for v in part.monomial))
-            spelling = dict.fromkeys(piece for part in parts for piece in part.parts)
-            self.terms.append(Term(tuple(spelling), monomial))
+        require_few(len(formula.terms) + len(formula.endogenous) + len(formula.instruments))
+        self.terms = list(map(self.product, formula.terms))
+        self.endogenous = list(map(self.product, formula.endogenous))
+        self.terms += self.endogenous
+        features = dict(self.features)
+        self.instruments = list(map(self.product, formula.instruments))
+        self.features = features
+
+    def product(self, factors: Product) -> Term:
+        parts = list(map(self.factor, factors))
+        monomial = tuple(sorted(v for part in parts for v in part.monomial))
+        spelling = dict.fromkeys(piece for part in parts for piece in part.parts)
+        return Term(tuple(spelling), monomial)
+
+    def absorb(self, effects: Iterable[Sequence[str]], roles: Roles) -> None:
+        distinct: dict[frozenset[str], tuple[str, ...]] = {}
+        for effect in effects:
+            columns = tuple(dict.fromkeys(map(self.category, effect)))
+            distinct.setdefault(frozenset(columns), columns)
+            if leaked := set(columns) & {*roles.targets, roles.label}:
+                raise ValueError(f"The target {listing(leaked)} cannot be absorbed. Leave it out.")
+        self.absorbed = tuple(distinct.values())
 
     def factor(self, factor: str | Expression) -> Term:
         if isinstance(factor, str):
@@ -211,18 +247,8 @@ class _Builder:
         return Term((factor.text,), tuple(map(self.variable, names)))
 
     def design(self, roles: Roles, intercept: bool) -> Design:
-        slots: dict[tuple[int, ...], list[Monomial]] = {}
-        for term in self.terms:
-            if term.categoricals:
-                slots.setdefault(tuple(sorted(term.categoricals)), []).append(term.monomial)
-        higher = _with_divisors(term.monomial for term in self.terms if len(term.monomial) > 1)
-        shape = WorkingShape(
-            tuple(self.variables),
-            tuple(monomial for monomial in higher if len(monomial) > 1),
-            self.sparse,
-            tuple(self.categoricals),
-            tuple(Factor(members, _with_divisors(own)) for members, own in slots.items()),
-        )
+        named = WorkingShape(tuple(self.variables), (), self.sparse, tuple(self.categoricals))
+        shape = shape_for([*self.terms, *self.instruments], named)
         specification = self.specification
         return Design(
             shape,
@@ -230,7 +256,7 @@ class _Builder:
             self.sparse or tuple(self.features),
             roles,
             self.kinds,
-            intercept,
+            intercept and not self.absorbed,
             specification.missing,
             specification.formula,
             self.expressions,
@@ -239,28 +265,15 @@ class _Builder:
             array_width=self.source.array_width,
             several_targets=len(roles.targets) > 1 or roles.targets == ("<y>0",),
             encoded=tuple(self.encoded),
+            absorbed=self.absorbed,
+            endogenous=tuple(self.endogenous),
+            instruments=tuple(self.instruments),
         )
 
 
 def _same_column(name: str, columns: Sequence[str]) -> str | None:
     """A role's column among the default ones, which may spell it another way."""
     return name if name in columns else next((c for c in columns if loose(c) == loose(name)), None)
-
-
-def _with_divisors(monomials: Iterable[Monomial]) -> tuple[Monomial, ...]:
-    found: set[Monomial] = set()
-    for monomial in monomials:
-        _require_few(max(len(found), prod(n + 1 for n in Counter(monomial).values())))
-        found.update(divisor for divisor, _, _ in divisors(monomial))
-    return tuple(sorted(found, key=lambda monomial: (len(monomial), monomial)))
-
-
-def _require_few(n_products: int) -> None:
-    if n_products > MAX_WIDTH:
-        raise DataError(
-            f"The degree or formula makes {n_products:,} terms or more, past the limit of "
-            f"{MAX_WIDTH:,}. Lower the degree, or use fewer features."
-        )
 
 
 def _require_distinct(features: Sequence[str], targets: Sequence[str | None]) -> None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import product
 from numbers import Real
 from typing import Any
@@ -35,50 +35,72 @@ class Coding:
 
 @dataclass(frozen=True, eq=False)
 class CoefficientIndex:
-    """Every coefficient, the intercept first. `penalty` is that of strength 1."""
+    """Every coefficient, the intercept first. `penalty` is that of strength 1.
+
+    `columns` are their working columns, and `endogenous` the positions of the instrumented ones.
+    `instruments` maps the name of each instrument, which has no coefficient, to its working column.
+    """
 
     names: list[str]
     columns: np.ndarray
     penalty: Penalty
+    endogenous: tuple[int, ...] = ()
+    instruments: Mapping[str, int] = field(default_factory=dict)
 
     @staticmethod
     def of(design: Design, layout: WorkingLayout, coding: Coding) -> CoefficientIndex:
         shape = design.shape
-        weights = {_key(name): value for name, value in (coding.penalty_weights or {}).items()}
-        references = _references(layout, coding)
         names, columns = ([INTERCEPT], [0]) if design.intercept else ([], [])
         spans: dict[str, slice] = {}
-        present = {(frozenset(term.categoricals), term.monomial) for term in design.terms}
-        present |= {(frozenset(), ())} if design.intercept else set()
-        earlier: dict[Monomial, list[frozenset[int]]] = {}
-        for term in design.terms:
-            if not term.categoricals:
-                names.append(":".join(map(str, term.parts)))
-                columns.append(shape.index[term.monomial])
-                continue
-            title = ":".join(
-                p if isinstance(p, str) else shape.categoricals[p].strip() for p in term.parts
-            )
-            dropped, members = {}, frozenset(term.categoricals)
-            wider = earlier.setdefault(term.monomial, [])
-            if not (coding.penalised and weights.get(_key(title), 1)):
-                # R's rule: a level is redundant if the term without its categorical is present,
-                # on its own or within an earlier term.
-                for c in members:
-                    rest = members - {c}
-                    if (rest, term.monomial) in present or any(rest <= each for each in wider):
-                        dropped[c] = references[c]
-                wider.append(members)
-            cells, places = _cells(term, layout, dropped)
-            spans[title] = slice(len(names), len(names) + len(cells))
-            names += cells
+        endogenous: list[int] = []
+        for term, own, places in _coded(design, design.terms, layout, coding):
+            start = len(names)
+            names += own
             columns += places
+            if term.categoricals:
+                spans[design.title(term)] = slice(start, len(names))
+            if term in design.endogenous:
+                endogenous += range(start, len(names))
         _require_distinct(names)
         names += shape.sparse
-        places = np.r_[columns, shape.n_dense : shape.n_numeric].astype(np.intp)
         return CoefficientIndex(
-            names, places, _unit_penalty(names, spans, design.intercept, coding)
+            names,
+            np.r_[columns, shape.n_dense : shape.n_numeric].astype(np.intp),
+            _unit_penalty(names, spans, design.intercept, coding),
+            tuple(endogenous),
+            _instruments(design, layout, coding) if design.instruments else {},
         )
+
+
+def _instruments(design: Design, layout: WorkingLayout, coding: Coding) -> dict[str, int]:
+    """They are coded as the terms of the first stage, after the exogenous ones."""
+    exogenous = [term for term in design.terms if term not in design.endogenous]
+    coded = list(_coded(design, [*exogenous, *design.instruments], layout, coding))
+    own = coded[len(exogenous) :]
+    return {name: at for _, names, places in own for name, at in zip(names, places, strict=True)}
+
+
+def _coded(
+    design: Design, terms: Sequence[Term], layout: WorkingLayout, coding: Coding
+) -> Iterator[tuple[Term, list[str], list[int]]]:
+    """Each term, with the names and working columns of its coefficients."""
+    weights = {_key(name): value for name, value in (coding.penalty_weights or {}).items()}
+    references = _references(layout, coding)
+    present = {(frozenset(term.categoricals), term.monomial) for term in terms}
+    present |= {(frozenset(), ())} if design.intercept or design.absorbed else set()
+    earlier: dict[Monomial, list[frozenset[int]]] = {}
+    for term in terms:
+        dropped, members = {}, frozenset(term.categoricals)
+        wider = earlier.setdefault(term.monomial, [])
+        if members and not (coding.penalised and weights.get(_key(design.title(term)), 1)):
+            # R's rule: a level is redundant if the term without its categorical is present,
+            # on its own or within an earlier term.
+            for c in members:
+                rest = members - {c}
+                if (rest, term.monomial) in present or any(rest <= each for each in wider):
+                    dropped[c] = references[c]
+            wider.append(members)
+        yield term, *cells(design, term, layout, dropped)
 
 
 def _require_distinct(names: list[str]) -> None:
@@ -93,14 +115,17 @@ def _key(name: str) -> str:
     return str(name).replace(" ", "").casefold()
 
 
-def _cells(
-    term: Term, layout: WorkingLayout, dropped: Mapping[int, int]
+def cells(
+    design: Design, term: Term, layout: WorkingLayout, dropped: Mapping[int, int] | None = None
 ) -> tuple[list[str], list[int]]:
-    """The names and working columns of a categorical term's coefficients."""
+    """The names and working columns of a term's coefficients, without the `dropped` levels."""
+    if not term.categoricals:
+        return [":".join(map(str, term.parts))], [layout.shape.index[term.monomial]]
     shape, members = layout.shape, tuple(sorted(term.categoricals))
     place = [factor.categoricals for factor in shape.factors].index(members)
     factor = shape.factors[place]
-    kept = {c: [i for i in range(len(layout.levels[c])) if i != dropped.get(c)] for c in members}
+    kept = {c: design.level_order(shape.categoricals[c], layout.levels[c]) for c in members}
+    kept |= {c: kept[c][kept[c] != level] for c, level in (dropped or {}).items()}
 
     def spellings(part: str | int) -> list[str]:
         if isinstance(part, str):

@@ -83,6 +83,7 @@ class Encoder:
         design, shape, roles = self.design, self.design.shape, self.design.roles
         read = _Reading(chunk, design)
         keys = [read.category(name) for name in roles.keys]
+        clusters = tuple(map(read.category, roles.clusters))
         block = DesignBlock(
             chunk.n_rows,
             read.strips(shape.variables),
@@ -92,7 +93,9 @@ class Encoder:
             None if roles.label is None else read.category(roles.label),
             None if roles.weight is None else read.floats(roles.weight),
             None if roles.offset is None else read.floats(roles.offset),
-            cluster=None if roles.cluster is None else read.category(roles.cluster),
+            cluster=clusters[0] if clusters else None,
+            clusters=clusters,
+            effects=tuple(map(read.category, design.absorbed_columns)),
             share=chunk.share,
         )
         if self.folds is not None:
@@ -138,6 +141,7 @@ class _Reading:
 
     def __init__(self, chunk: RawChunk, design: Design) -> None:
         self.chunk, self.design = chunk, design
+        self.coded: dict[str, Coded] = {}
         self.missing: dict[str, np.ndarray] = {}
         self.missing_in_sparse: Counter[str] = Counter()
         self.unchecked: tuple[np.ndarray, ...] = ()
@@ -244,6 +248,12 @@ class _Reading:
         return matrix
 
     def category(self, name: str) -> Coded:
+        """A column in several roles is coded once."""
+        if name not in self.coded:
+            self.coded[name] = self._category(name)
+        return self.coded[name]
+
+    def _category(self, name: str) -> Coded:
         levels, codes = to_categories(self._column(name, as_number=False))
         if levels.dtype == float and (np.abs(self._checked(name, levels)) > 2**53).any():
             problem = "has numbers too long for float64 to tell apart as categories."

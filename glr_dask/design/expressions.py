@@ -37,6 +37,7 @@ _ADVICE = {
 }
 _MAX_NODES = 200
 MAX_DEGREE = 30
+TEXT = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""  # A pattern for text in quotes.
 
 Lookup = Callable[[str], np.ndarray]
 
@@ -47,11 +48,14 @@ def without_quotes(text: str) -> tuple[str, dict[str, str]]:
 
     def identifier(match: re.Match[str]) -> str:
         name = match[1]
+        if name is None:
+            return match[0]
         if not (name.isascii() and name.isidentifier()) or iskeyword(name):
             name = stand_ins.setdefault(name, f"_quoted_{len(stand_ins)}_")
         return f" {name} "
 
-    return re.sub("`([^`]*)`", identifier, text), {new: name for name, new in stand_ins.items()}
+    plain = re.sub(f"`([^`]*)`|{TEXT}", identifier, text)
+    return plain, {new: name for name, new in stand_ins.items()}
 
 
 def with_quotes(text: str, quoted: Mapping[str, str]) -> str:
@@ -68,6 +72,9 @@ class Expression:
     def __post_init__(self) -> None:
         if self.categorical is None:
             self.columns  # noqa: B018 - Interpreting it once refuses whatever is not allowed.
+
+    def __str__(self) -> str:
+        return self.text
 
     @cached_property
     def _parsed(self) -> tuple[ast.expr, dict[str, str]]:

@@ -2,62 +2,131 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
-from glr_dask.design.expressions import MAX_DEGREE, Expression, with_quotes, without_quotes
+from glr_dask.design.expressions import MAX_DEGREE, TEXT, Expression, with_quotes, without_quotes
+from glr_dask.errors import listing
 
 _MAX_LENGTH = 100_000
 _MAX_EXPANSION = 50_000
 
 
+Product = list[str | Expression]
+"""A term's factors, each a column's name or an expression. The intercept has none."""
+
+_TEXT_OR_SIGN = re.compile(rf"{TEXT}|[][(){{}}|~]")
+_FORM = "'target ~ terms', with perhaps '| effects' and then '| endogenous ~ instruments'"
+
+
 @dataclass(frozen=True)
 class Formula:
-    """Each target, and each factor of each term, is a column's name or an expression."""
+    """`targets ~ terms | absorbed | endogenous ~ instruments`."""
 
     targets: list[str | Expression]
-    terms: list[list[str | Expression]]
+    terms: list[Product]
     intercept: bool
+    absorbed: list[list[str]]
+    endogenous: list[Product]
+    instruments: list[Product]
 
 
 def parse_formula(text: str) -> Formula:
+    if not isinstance(text, str) or len(text) > _MAX_LENGTH:
+        raise ValueError(f"formula must be a string of up to {_MAX_LENGTH:,} characters.")
+    # Inside a function, formulaic trips over some quoted names, and confuses similar ones.
+    plain, quoted = without_quotes(text)
+    if "`" in re.sub(TEXT, "", plain):
+        raise ValueError(f"The formula {text[:200]!r} has a back quote that is never closed.")
+    signs, pieces = _split(plain)
+    if signs not in ("~", "~|", "~|~", "~||~") or not all(map(str.strip, pieces)):
+        raise ValueError(f"The formula {text!r} must have the form {_FORM}.")
+    parsed = [_products(piece, i == 1, text, quoted) for i, piece in enumerate(pieces)]
+    targets, terms = parsed[:2]
+    effects = parsed[2] if signs in ("~|", "~||~") else []
+    endogenous, instruments = parsed[-2:] if signs.endswith("|~") else ([], [])
+
+    if not targets or any(len(factors) != 1 for factors in targets):
+        raise ValueError(f"The left side of {text!r} must be a column, or a function of columns.")
+    if not (terms or effects or endogenous):
+        raise ValueError(f"The formula {text!r} has no terms. Write 1 for the intercept alone.")
+    if any(target in [*terms, *endogenous, *instruments] for target in targets):
+        raise ValueError(f"The formula {text!r} has its target on both sides.")
+    if signs.endswith("|~"):
+        _check_instruments(terms, endogenous, instruments)
+    return Formula(
+        targets=[factors[0] for factors in targets],
+        terms=list(filter(None, terms)),
+        intercept=[] in terms,
+        absorbed=[list(map(_absorbed_column, effect)) for effect in effects if effect],
+        endogenous=list(filter(None, endogenous)),
+        instruments=list(filter(None, instruments)),
+    )
+
+
+def _split(plain: str) -> tuple[str, list[str]]:
+    """The signs `~` and `|` that stand outside all brackets, and the pieces between them."""
+    depth, places = 0, []
+    for match in _TEXT_OR_SIGN.finditer(plain):
+        depth += (match[0] in "([{") - (match[0] in ")]}")
+        if match[0] in "~|" and not depth:
+            places.append(match.start())
+    pieces = [plain[start + 1 : end] for start, end in pairwise([-1, *places, len(plain)])]
+    return "".join(plain[place] for place in places), pieces
+
+
+def _products(piece: str, intercept: bool, text: str, quoted: dict[str, str]) -> list[Product]:
+    """The terms of one piece of the formula `text`."""
     from formulaic import Formula as Parsed
     from formulaic.parser import DefaultFormulaParser
     from formulaic.parser.algos import tokenize
     from formulaic.parser.types import Token
 
-    if not isinstance(text, str) or len(text) > _MAX_LENGTH:
-        raise ValueError(f"formula must be a string of up to {_MAX_LENGTH:,} characters.")
-    # Inside a function, formulaic trips over some quoted names, and confuses similar ones.
-    plain, quoted = without_quotes(text)
-    if "`" in plain:
-        raise ValueError(f"The formula {text[:200]!r} has a back quote that is never closed.")
+    parser = DefaultFormulaParser(include_intercept=intercept, feature_flags=set())
     with _parsing(text, quoted):
-        pieces = [token.token for token in tokenize(plain) if token.kind is Token.Kind.PYTHON]
-    # Even its parser passes parts of the left side to eval, so it gets only code that is allowed.
-    for piece in pieces:
-        Expression(with_quotes(piece, quoted))
+        codes = [token.token for token in tokenize(piece) if token.kind is Token.Kind.PYTHON]
+    # Even its parser may pass code to eval, so it gets only code that is allowed.
+    for code in codes:
+        Expression(with_quotes(code, quoted))
     with _parsing(text, quoted):
-        explodes = _expansion(DefaultFormulaParser().get_ast(plain)) > _MAX_EXPANSION
-        parsed: Any = None if explodes else Parsed(plain)
+        explodes = _expansion(parser.get_ast(piece)) > _MAX_EXPANSION
+        parsed: Any = None if explodes else Parsed(piece, _parser=parser)
     if explodes:
         raise ValueError(
             f"The formula expands to over {_MAX_EXPANSION:,} products, which is the limit. "
             "Write fewer interactions."
         )
-    sides: tuple[Any, Any] = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
-    if any(side is None or isinstance(side, tuple) for side in sides):
-        raise ValueError(f"The formula {text!r} must have the form 'target ~ terms'.")
-    targets, terms = ([_factors(term, quoted) for term in side] for side in sides)
-    if not targets or any(len(factors) != 1 for factors in targets):
-        raise ValueError(f"The left side of {text!r} must be a column, or a function of columns.")
-    if not terms:
-        raise ValueError(f"The formula {text!r} has no terms. Write 1 for the intercept alone.")
-    if any(target in terms for target in targets):
-        raise ValueError(f"The formula {text!r} has its target on both sides.")
-    return Formula([factors[0] for factors in targets], [t for t in terms if t], [] in terms)
+    return [_factors(term, quoted) for term in parsed]
+
+
+def _absorbed_column(factor: str | Expression) -> str:
+    name = factor if isinstance(factor, str) else factor.categorical
+    if name is None:
+        raise ValueError(
+            f"The formula's effects, after |, must be columns or their combinations, as in "
+            f"worker + firm:year. Put {factor} among the terms."
+        )
+    return name
+
+
+def _check_instruments(
+    terms: list[Product], endogenous: list[Product], instruments: list[Product]
+) -> None:
+    if not any(endogenous) or not any(instruments):
+        raise ValueError(
+            "The formula's last part needs endogenous terms and instruments, as in school ~ near."
+        )
+    counts = Counter(map(frozenset, filter(None, [*terms, *endogenous, *instruments])))
+    if repeated := [":".join(sorted(map(str, term))) for term, n in counts.items() if n > 1]:
+        raise ValueError(
+            f"The formula has {listing(repeated)} in two parts. A term is exogenous, endogenous or "
+            "an instrument: name it once. Exogenous terms are their own instruments."
+        )
 
 
 @contextmanager
@@ -69,7 +138,7 @@ def _parsing(text: str, quoted: dict[str, str]) -> Iterator[None]:
         raise ValueError(f"The formula {text[:200]!r} cannot be parsed: {reason}") from None
 
 
-def _factors(term: Any, quoted: dict[str, str]) -> list[str | Expression]:
+def _factors(term: Any, quoted: dict[str, str]) -> Product:
     if str(term) == "1" and term.factors[0].eval_method.value == "literal":
         return []
     return [
@@ -95,6 +164,12 @@ def _expansion(root: Any) -> float:
             power = getattr(node.args[1], "token", "")
             if not power.isdecimal():
                 raise ValueError(f"{symbol} must be followed by a whole number.")
+            if parts[0] == 1 and int(power) > 1:
+                base = getattr(node.args[0], "token", "x")
+                raise ValueError(
+                    f"{symbol} crosses terms, so {base}{symbol}{power} is just {base}. For its "
+                    f"power, write I({base}**{power})."
+                )
             size = parts[0] ** int(power) if int(power) <= MAX_DEGREE else float("inf")
         elif symbol in (":", "*"):
             size = parts[0] * parts[1] + (sum(parts) if symbol == "*" else 0)

@@ -9,6 +9,14 @@ from glr_dask.errors import DataError
 from glr_dask.sources.opening import open_source
 from glr_dask.sources.source import Source
 
+_MAX_WAYS = 4
+
+
+def _are_names(value: Any) -> bool:
+    return (
+        isinstance(value, list | tuple) and bool(value) and all(isinstance(n, str) for n in value)
+    )
+
 
 def open_data(
     X: Any,
@@ -20,9 +28,11 @@ def open_data(
     **keys: Any,
 ) -> tuple[Source, Roles]:
     """With `labels`, a list of strings for `y` holds labels rather than names of columns."""
-    named = not labels and isinstance(y, list | tuple) and y and all(isinstance(n, str) for n in y)
+    named = not labels and _are_names(y)
+    # A long list of strings holds each row's cluster.
+    ways = _are_names(cluster) and len(cluster) <= _MAX_WAYS
     given = {"y": None if named else y, "sample_weight": sample_weight, "offset": offset}
-    given |= {"cluster": cluster, **keys}
+    given |= {"cluster": None if ways else cluster, **keys}
     arrays = {f"<{role}>": v for role, v in given.items() if not isinstance(v, str | None)}
     source = open_source(X, arrays)
 
@@ -43,6 +53,6 @@ def open_data(
         tuple(y) if named else columns("y"),
         weight=column("sample_weight"),
         offset=column("offset"),
-        cluster=column("cluster"),
+        clusters=tuple(cluster) if ways else columns("cluster"),
         keys=tuple(filter(None, map(column, keys))),
     )
