@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from dask.task_spec import Alias
 
+from glr_dask.execution.internals import extended
 from glr_dask.execution.passes import check_cluster, gather, lazily
 from glr_dask.execution.plan import Partition, Plan
 from glr_dask.sources.dask_collections import DaskSource, is_frame
@@ -48,7 +49,7 @@ def map_rows(
     blocks = {(name, i, *rest): Alias((name, i, *rest), key) for i, key in enumerate(keys)}
     lengths = tuple(np.nan if part.n_rows is None else part.n_rows for part in plan.parts)
     chunks = (lengths, *((width,) for width in empty.shape[1:]))
-    array = da.Array({**tasks, **blocks}, name, chunks, meta=empty)
+    array = da.Array(extended(plan.graph, name, {**tasks, **blocks}), name, chunks, meta=empty)
     return array.to_dask_dataframe(columns=list(labels)) if as_frame else array
 
 

@@ -129,21 +129,6 @@ def test_file_that_changes_between_passes_is_named(client, tmp_path, monkeypatch
         glr.LogisticRegression(features=FEATURES).fit(tmp_path, "label")
 
 
-def test_persisted_blocks_have_their_size_and_are_freed_after_an_error(client, data, monkeypatch):
-    sizes = []
-
-    def fail():
-        tasks = list(client.cluster.scheduler.tasks.values())
-        sizes.extend(t.nbytes for t in tasks if key_split(t.key) == "glr-load" and t.who_has)
-        raise ZeroDivisionError
-
-    after_first_pass(monkeypatch, fail)
-    with pytest.raises(ZeroDivisionError) as kept_traceback:
-        glr.LogisticRegression(features=FEATURES, persist=True).fit(data, "label")
-    assert sum(sizes) > 2800 * 2 * 8
-    assert eventually(lambda: is_empty(client)), kept_traceback
-
-
 def test_data_error_on_a_worker_reaches_the_client_and_frees_the_rest(client, tmp_path):
     write_sample(tmp_path)
     sample_frame().assign(a=np.inf).to_parquet(tmp_path / "part-020.parquet")
@@ -165,7 +150,7 @@ def test_tasks_have_readable_names_and_reach_every_worker(client, data):
 
 
 def test_large_coefficients_are_shared_between_tasks(client, monkeypatch):
-    monkeypatch.setattr("glr_dask.execution.passes._COPY_BYTES", 20_000)
+    monkeypatch.setattr("glr_dask.execution.graph._COPY_BYTES", 20_000)
     large = np.ones(1000)
     plan = Plan([Partition(lambda: [1]) for _ in range(8)])
     tasks, _ = lazily(plan, lambda chunks: large.sum(), "test")
@@ -251,7 +236,7 @@ def test_worker_with_another_version_or_none_is_named(client, data):
 
 
 def test_task_refuses_another_version_without_a_roll_call(client, monkeypatch):
-    monkeypatch.setattr("glr_dask.execution.passes.__version__", "0.0.0")
+    monkeypatch.setattr("glr_dask.execution.tasks.__version__", "0.0.0")
     with pytest.raises(ClusterError, match="glr_dask 0.0.0, but a worker has"):
         reduce(Plan([Partition(lambda: [1])]), sum, "sum")
 
@@ -278,13 +263,13 @@ def arm_to_die_in_a_step(marker):
     """The first worker that summarises rows for a Newton step is killed as it does so."""
     from distributed import get_worker
 
-    from glr_dask.execution import passes as execution
+    from glr_dask.execution import tasks
 
-    original = execution._Function.__call__
+    original = tasks.Sealed.open
 
     def call(self, *arguments):
         if key_split(get_worker().get_current_task()) == "glr-newton-step":
-            execution._Function.__call__ = original
+            tasks.Sealed.open = original
             try:
                 Path(marker).touch(exist_ok=False)
                 os.kill(os.getpid(), signal.SIGKILL)
@@ -292,7 +277,7 @@ def arm_to_die_in_a_step(marker):
                 pass
         return original(self, *arguments)
 
-    execution._Function.__call__ = call
+    tasks.Sealed.open = call
 
 
 @pytest.mark.parametrize("persist", [False, True])

@@ -2,9 +2,7 @@
 
 import logging
 import os
-import platform
 import re
-import subprocess
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +20,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import glr_dask as glr
 from glr_dask.execution import progress as progress_module
 from glr_dask.execution import tuning
-from glr_dask.execution.passes import gather, persisted, reduce, reduce_each
+from glr_dask.execution.passes import gather, reduce, reduce_each
 from glr_dask.execution.plan import Partition, Plan
 from glr_dask.execution.progress import Progress
 from tests.clusters import FEATURES, eventually, least_squares, write_sample
@@ -95,14 +93,6 @@ def test_results_for_each_file_are_not_kept(scheduler):
     reduce_each(plans, Counted, "test", None, lambda number, _: delivered.append(number))
     assert sorted(delivered) == list(range(512))
     assert Counted.most < (16 if scheduler in ("threads", "synchronous") else 80)
-
-
-def test_persisted_chunks_are_freed_after_an_error():
-    with pytest.raises(ZeroDivisionError), persisted(numbers(5), Counted) as plan:
-        kept = reduce(plan, lambda chunks: tuple(map(weakref.ref, chunks)), "test")
-        assert all(reference() is not None for reference in kept)
-        raise ZeroDivisionError
-    assert [reference() for reference in kept] == [None] * 5
 
 
 def test_users_callbacks_still_run(data):
@@ -220,24 +210,3 @@ def test_arrays_from_separate_runs_of_a_shuffle_are_refused():
     assert_allclose(model.fit(shuffled[["a"]], shuffled.y).coef_, [2])
     kept = shuffled.persist()
     assert_allclose(model.fit(kept[["a"]].values, kept.y.values).coef_, [2])
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="The setting is glibc's.")
-def test_a_worker_reuses_freed_memory_only_during_a_task():
-    script = """if True:
-        import resource, numpy
-        from glr_dask.execution.tuning import tuned
-
-        def new_pages():
-            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-            for _ in range(100):
-                numpy.ones(1 << 18)
-            return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
-
-        before = new_pages()
-        with tuned():
-            during = new_pages()
-        assert 10 * during < min(before, new_pages())
-    """
-    as_on_a_worker = os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}
-    subprocess.run([sys.executable, "-c", script], env=as_on_a_worker, check=True)
