@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from importlib import import_module
+from inspect import signature
 from typing import Any
 
 from glr_dask.estimators.arguments import open_data
@@ -13,6 +14,7 @@ from glr_dask.estimators.gaussian import LinearRegression
 from glr_dask.fitting.fit import gather_statistics
 from glr_dask.fitting.statistics import Statistics
 from glr_dask.models.model import Model
+from glr_dask.storage.codec import UnknownKindError
 from glr_dask.storage.documents import reading_model
 
 
@@ -60,10 +62,12 @@ def load(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None
 
 
 def _estimator(description: Mapping[str, Any]) -> Fitted:
-    kind = vars(import_module("glr_dask.estimators"))[description["estimator"]]
-    if not issubclass(kind, Fitted):
-        raise TypeError("it names no estimator")
-    parameters = dict(description["parameters"])
+    """A parameter that only a later release has is left out."""
+    kind = vars(import_module("glr_dask.estimators")).get(description["estimator"])
+    if not (isinstance(kind, type) and issubclass(kind, Fitted)):
+        raise UnknownKindError(description["estimator"])
+    known = signature(kind).parameters
+    parameters = {name: value for name, value in description["parameters"].items() if name in known}
     if "estimator" in parameters:
         parameters["estimator"] = _estimator(parameters["estimator"])
     return kind(**parameters)

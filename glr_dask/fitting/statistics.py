@@ -23,11 +23,13 @@ from glr_dask.matrix.layout import dense
 from glr_dask.sources.columns import Kind
 from glr_dask.sources.memory import MemorySource
 from glr_dask.storage.documents import Options, Path, reading_statistics, write_statistics
+from glr_dask.stored import stored
 from glr_dask.summaries.moments import Moments
 
 _TYPES = {Kind.TIME.value: pa.date32(), Kind.TEXT.value: pa.string()}
 
 
+@stored("statistics")
 @dataclass(frozen=True, eq=False, repr=False)
 class Statistics:
     """All that a Gaussian model needs to know of some rows. Make one with `glr_dask.statistics`.
@@ -121,14 +123,15 @@ class Statistics:
 
     def save(self, path: Path, storage_options: Options = None) -> None:
         """Write a NumPy .npz archive, atomically. It is as sensitive as the data."""
-        content = {"design": self.design, "moments": self.moments, "tally": self.tally}
-        write_statistics(path, content, storage_options)
+        write_statistics(path, self, storage_options)
 
     @staticmethod
     def load(path: Path, storage_options: Options = None) -> Statistics:
         """Read what `save` wrote."""
-        with reading_statistics(path, storage_options) as content:
-            return Statistics(**content)
+        with reading_statistics(path, storage_options) as statistics:
+            if not isinstance(statistics, Statistics):
+                raise TypeError("it holds no statistics")
+            return statistics
 
     def narrowed(self, specification: Specification, targets: tuple[str, ...]) -> Statistics:
         """The statistics of the terms that an estimator asks for."""

@@ -1,4 +1,4 @@
-"""A fitted model. It holds no rows, statistics or credentials, and is stored as it is."""
+"""A fitted model. It holds no rows, statistics or credentials, so it can be saved."""
 
 from __future__ import annotations
 
@@ -14,8 +14,10 @@ from glr_dask.design.design import Design
 from glr_dask.losses.loss import Loss
 from glr_dask.matrix.layout import WorkingLayout, dense
 from glr_dask.solvers.basis import Basis
+from glr_dask.stored import stored
 
 
+@stored("report")
 @dataclass(frozen=True)
 class Report:
     """How a fit went.
@@ -56,9 +58,13 @@ class Report:
     filters: list[list[str]] = field(default_factory=list)
 
 
+@stored("quality")
 @dataclass(frozen=True, eq=False)
 class Quality:
-    """R's figures for a `glm`. The arrays have an entry for each target."""
+    """R's figures for a `glm`. The arrays have an entry for each target.
+
+    `pearson` is the sum of the squared Pearson residuals, where it is known.
+    """
 
     deviance: np.ndarray
     null_deviance: np.ndarray
@@ -66,6 +72,7 @@ class Quality:
     aic: np.ndarray
     df_residual: float
     df_null: float
+    pearson: np.ndarray | None = None
 
 
 def checked_level(level: Any) -> float:
@@ -74,6 +81,7 @@ def checked_level(level: Any) -> float:
     return float(level)
 
 
+@stored("covariance")
 @dataclass(frozen=True, eq=False)
 class Covariance:
     """The covariance of the basis' coordinates, from which all errors follow without cancellation.
@@ -87,6 +95,12 @@ class Covariance:
     kept: np.ndarray
     kind: str
     df: float
+
+    def __post_init__(self) -> None:
+        """Rounding leaves the two halves a little apart, and a file keeps only one."""
+        symmetric = self.matrices + self.matrices.mT
+        symmetric /= 2
+        object.__setattr__(self, "matrices", symmetric)
 
     def _blocks(self) -> np.ndarray:
         """As (matrices, outputs, coordinates, outputs, coordinates)."""
@@ -124,6 +138,7 @@ class Covariance:
         return 2 * (special.ndtr(tail) if np.isinf(self.df) else special.stdtr(self.df, tail))
 
 
+@stored("validation")
 @dataclass(frozen=True, eq=False)
 class Validation:
     """Cross-validation at the chosen `l1_ratio`: each alpha's coefficients and fold deviances."""
@@ -133,6 +148,7 @@ class Validation:
     deviances: np.ndarray
 
 
+@stored("groups")
 @dataclass(frozen=True, eq=False)
 class Groups:
     """Each group's centre and standard errors. The model has a row of coefficients for each."""
@@ -143,11 +159,14 @@ class Groups:
     n_rows: np.ndarray
 
 
+@stored("model")
 @dataclass(frozen=True, eq=False)
 class Model:
     """`coefficients` is (outputs, terms), for people; an output is a target, class or group.
 
     Predictions use `working_coefficients`, which lose no digits to a large mean.
+    `level_weights` has the rows' total weight in each level of each categorical, and `ranges` the
+    least and greatest value of numeric columns, where they are known.
     """
 
     design: Design
@@ -166,6 +185,8 @@ class Model:
     converged: bool = True
     validation: Validation | None = None
     groups: Groups | None = None
+    level_weights: tuple[np.ndarray, ...] | None = None
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
     def std_errors(self) -> np.ndarray:
         """Like `coefficients`; NaN where there is none."""

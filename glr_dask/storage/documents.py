@@ -6,31 +6,55 @@ import hashlib
 import io
 import json
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
 from glr_dask.errors import DataError
 from glr_dask.sources.files.filesystem import FileSystem
-from glr_dask.storage.atomic import write_atomically
-from glr_dask.storage.codec import DAMAGE, decode, encode
+from glr_dask.storage import schema, version1
+from glr_dask.storage.atomic import FileKind, replace_file
+from glr_dask.storage.codec import DAMAGE, Codec, Json, UnknownKindError
+from glr_dask.storage.packing import Members
 from glr_dask.version import __version__
 
-VERSIONS = {"model": 1, "statistics": 1}
+VERSIONS = {"model": 2, "statistics": 2}
 
 Path = str | os.PathLike[str]
 Options = Mapping[str, Any] | None
 
+_UNREADABLE = (*DAMAGE, ArithmeticError, OSError, EOFError, RuntimeError)
+_DESCRIPTION = ("estimator", "parameters")
 
-def _header(kind: str) -> dict[str, Any]:
+# A model starts with its format, or with its checksum if somebody has sorted the keys.
+_MODEL_HEAD = re.compile(
+    rb'\s*{\s*("format":\s*"glr_dask model"|"checksum":\s*"[0-9a-f]{64}",\s*"content":)'
+)
+
+
+def _is_statistics(head: bytes) -> bool:
+    """Whether it starts a compressed archive whose first member is our header."""
+    name_size, extra_size = (int.from_bytes(head[i : i + 2], "little") for i in (26, 28))
+    member = head[30 + name_size + extra_size :]
+    with suppress(zlib.error):
+        return b'"format": "glr_dask statistics"' in zlib.decompressobj(-15).decompress(member, 999)
+    return False
+
+
+MODEL_FILE = FileKind("a glr_dask model", lambda head: bool(_MODEL_HEAD.match(head)))
+_STATISTICS_FILE = FileKind("glr_dask statistics", _is_statistics)
+
+
+def _header(kind: str) -> dict[str, Json]:
     return {"format": f"glr_dask {kind}", "version": VERSIONS[kind], "written_by": __version__}
 
 
-def _checksum(content: Any) -> str:
+def _checksum(content: Json) -> str:
     """Of the values, not their layout, so that reformatting the JSON does no harm."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
@@ -43,14 +67,18 @@ def _opening(kind: str, path: Path, options: Options) -> Iterator[tuple[bytes, s
         yield content, url
     except DataError:
         raise
-    except (*DAMAGE, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+    except UnknownKindError as error:
+        raise DataError(
+            f"{url} uses {error.args[0]!r}, which this glr_dask does not know. Upgrade glr_dask."
+        ) from None
+    except (*_UNREADABLE, zipfile.BadZipFile, zlib.error) as error:
         raise DataError(
             f"{url} is damaged, or is not a glr_dask {kind} file ({error}). Restore it, or write "
             "it again."
         ) from None
 
 
-def _require_known(kind: str, document: Any, url: str) -> None:
+def _require_known(kind: str, document: Json, url: str) -> None:
     if document["format"] != f"glr_dask {kind}" or not document["version"] >= 1:
         raise ValueError(f"its format is {document['format']!r}, version {document['version']!r}")
     if document["version"] > VERSIONS[kind]:
@@ -60,45 +88,62 @@ def _require_known(kind: str, document: Any, url: str) -> None:
         )
 
 
-def write_model(path: Path, content: Mapping[str, Any], options: Options = None) -> None:
-    encoded = encode(content)
-    document = _header("model") | {"checksum": _checksum(encoded), "content": encoded}
+def _save(path: Path, content: bytes, options: Options, kind: FileKind) -> None:
     files = FileSystem(path, options)
-    write_atomically(files, files.root, json.dumps(document, allow_nan=False).encode() + b"\n")
+    replace_file(files, files.root, content, kind)
+
+
+def _encoded(content: Mapping[str, Any]) -> dict[str, Json]:
+    description = {key: content[key] for key in _DESCRIPTION}
+    return Codec().encode(description) | schema.write_model(content["model"], Codec())
+
+
+def model_checksum(content: Mapping[str, Any]) -> str:
+    """The `checksum` that `write_model` would put in the file."""
+    return _checksum(_encoded(content))
+
+
+def write_model(path: Path, content: Mapping[str, Any], options: Options = None) -> None:
+    """`content` has the `estimator`'s name, its `parameters` and the fitted `model`."""
+    encoded = _encoded(content)
+    document = _header("model") | {"checksum": _checksum(encoded), "content": encoded}
+    _save(path, json.dumps(document, allow_nan=False).encode() + b"\n", options, MODEL_FILE)
 
 
 @contextmanager
 def reading_model(path: Path, options: Options = None) -> Iterator[dict[str, Any]]:
-    """The content. Within the context, too, a malformed value is reported as damage."""
-    with _opening("model", path, options) as (content, url):
-        document = json.loads(content)
+    """What `write_model` was given. Within the context, too, a malformed value is damage."""
+    with _opening("model", path, options) as (text, url):
+        document, codec = json.loads(text), Codec()
         _require_known("model", document, url)
-        if document["checksum"] != _checksum(document["content"]):
+        content = document["content"]
+        if document["checksum"] != _checksum(content):
             raise ValueError("its checksum does not match")
-        yield decode(document["content"])
+        if document["version"] == 1:
+            yield version1.decode(content)
+        else:
+            description = {key: codec.decode(content[key]) for key in _DESCRIPTION}
+            yield description | {"model": schema.read_model(content, codec)}
 
 
-def write_statistics(path: Path, content: Mapping[str, Any], options: Options = None) -> None:
+def write_statistics(path: Path, statistics: object, options: Options = None) -> None:
     """A NumPy .npz archive: a JSON `header`, and the arrays that it names."""
-    arrays: dict[str, Any] = {}
-
-    def pack(array: np.ndarray) -> str:
-        arrays[f"array_{len(arrays)}"] = array
-        return f"array_{len(arrays) - 1}"
-
-    document = _header("statistics") | {"content": encode(content, pack, readable=0)}
-    buffer = io.BytesIO()
-    np.savez_compressed(buffer, header=np.array(json.dumps(document).encode()), **arrays)
-    files = FileSystem(path, options)
-    write_atomically(files, files.root, buffer.getvalue())
+    members, buffer = Members(), io.BytesIO()
+    document = _header("statistics") | {"content": Codec(members).encode(statistics)}
+    header = np.array(json.dumps(document, allow_nan=False).encode())
+    np.savez_compressed(buffer, header=header, **members.arrays)
+    _save(path, buffer.getvalue(), options, _STATISTICS_FILE)
 
 
 @contextmanager
-def reading_statistics(path: Path, options: Options = None) -> Iterator[dict[str, Any]]:
+def reading_statistics(path: Path, options: Options = None) -> Iterator[object]:
     with _opening("statistics", path, options) as (content, url):
         if zipfile.ZipFile(io.BytesIO(content)).testzip():  # Before NumPy trusts an array's header.
             raise ValueError("a checksum does not match")
-        archive = np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False)
-        document = json.loads(archive["header"].item())
+        arrays = dict(np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False))
+        document = json.loads(arrays["header"].item())
         _require_known("statistics", document, url)
-        yield decode(document["content"], lambda name: archive[name].tobytes())
+        if document["version"] == 1:
+            yield version1.decode_statistics(document["content"], arrays)
+        else:
+            yield Codec(Members(arrays=arrays)).decode(document["content"])

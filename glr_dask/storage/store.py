@@ -19,10 +19,14 @@ from typing import Any
 
 from glr_dask.sources.files.filesystem import FileSystem
 from glr_dask.sources.files.listing import File
+from glr_dask.storage import schema, version1  # noqa: F401
 from glr_dask.storage.atomic import TEMPORARY, is_abandoned, write_atomically
-from glr_dask.storage.codec import DAMAGE, decode, encode
+from glr_dask.storage.codec import DAMAGE, Codec
+from glr_dask.storage.packing import Packing
 
-VERSION = 1
+VERSION = 2
+
+_CODEC = Codec(Packing(readable=100))
 
 MAX_SUMMARIES = 32
 """The most that are kept of one file. A moving filter on its rows would add one at every run."""
@@ -37,12 +41,16 @@ def digest(value: Any) -> str:
 
 class Store:
     def __init__(
-        self, url: str | os.PathLike[str], options: Mapping[str, Any] | None = None
+        self,
+        url: str | os.PathLike[str],
+        options: Mapping[str, Any] | None = None,
+        version: int = VERSION,
     ) -> None:
         if url == "":
             raise ValueError("store is an empty path. Name a folder, or leave it out.")
         self.files = FileSystem(url, options)
-        self.folder = posixpath.join(self.files.root, f"_glr_store_v{VERSION}")
+        self.folder = posixpath.join(self.files.root, f"_glr_store_v{version}")
+        self._decode = version1.decode if version == 1 else _CODEC.decode
         try:
             paths = self.files.call("ls", self.folder, detail=False)
         except FileNotFoundError:
@@ -64,7 +72,7 @@ class Store:
             packed = self.files.call("cat_file", self._path(name))
             document = json.loads(zlib.decompress(packed))
             if document["name"] == name:
-                return decode(document)
+                return self._decode(document)
         return None
 
     def read_each(self, names: Sequence[str]) -> Iterator[dict[str, Any] | None]:
@@ -76,7 +84,7 @@ class Store:
                 yield from pool.map(self.read, names[start : start + _REQUESTS])
 
     def write(self, name: str, **content: Any) -> None:
-        document = json.dumps(encode({"name": name, **content}, readable=0)).encode()
+        document = json.dumps(_CODEC.encode({"name": name, **content})).encode()
         # Packed floats do not compress, but the zeros in the tables of levels do.
         packed = zlib.compress(document, level=1 if len(document) > 1 << 16 else 0)
         write_atomically(self.files, self._path(name), packed, durable=False)

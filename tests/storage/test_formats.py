@@ -105,7 +105,8 @@ def test_a_subclass_is_saved_as_its_base(tmp_path):
 
 def test_a_failed_save_keeps_the_previous_file(tmp_path, monkeypatch):
     path = tmp_path / "model.json"
-    path.write_text("previous")
+    glr.Lasso().fit(ROWS, "y").save(path)
+    previous = path.read_text()
     with pytest.raises(NotFittedError):
         glr.Ridge().save(path)
 
@@ -115,7 +116,7 @@ def test_a_failed_save_keeps_the_previous_file(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match="No space"):
         glr.Ridge().fit(ROWS, "y").save(path)
-    assert [each.read_text() for each in tmp_path.iterdir()] == ["previous"]
+    assert [each.read_text() for each in tmp_path.iterdir()] == [previous]
 
 
 def test_saving_keeps_a_link_and_its_permissions(tmp_path):
@@ -163,7 +164,7 @@ def test_sample_statistics():
 
 
 def test_sample_store():
-    store = Store(HERE / "store")
+    store = Store(HERE / "store", version=1)
     (entry,) = map(store.read, store.names)
     tally, summary = entry["summary"]
     assert (entry["file"].split("/")[-1], tally.n_rows) == ("rows.parquet", 12)
@@ -217,8 +218,11 @@ def test_damaged_bytes_give_a_clear_error_or_the_same_values(is_model, place, cu
 
 
 @cache
-def sample_text():
-    return (HERE / "model-v1-groups.json").read_text()
+def sample_text(version):
+    if version == 1:
+        return (HERE / "model-v1-groups.json").read_text()
+    glr.PerGroup(glr.LinearRegression(), "c").fit(ROWS, "y").save("memory://sample.json")
+    return fsspec.filesystem("memory").read_text("/sample.json")
 
 
 def places(value):
@@ -232,9 +236,9 @@ ODD_VALUES = [None, -1, 10**30, 0.5, "", "Model", "array", "load", "O", [], [[]]
 
 
 @settings(max_examples=300)
-@given(st.integers(0, 10**6), st.sampled_from(ODD_VALUES))
-def test_malformed_content_under_a_good_checksum_raises_only_data_errors(choice, value):
-    document = json.loads(sample_text())
+@given(st.integers(1, 2), st.integers(0, 10**6), st.sampled_from(ODD_VALUES))
+def test_malformed_content_under_a_good_checksum_raises_only_data_errors(version, choice, value):
+    document = json.loads(sample_text(version))
     found = list(places(document["content"]))
     holder, key = found[choice % len(found)]
     holder[key] = value
