@@ -24,12 +24,15 @@ from glr_dask.errors import (
     require_choice,
 )
 from glr_dask.estimators.arguments import open_data
+from glr_dask.estimators.fitted import Fitted
 from glr_dask.estimators.results import Results
 from glr_dask.fitting.dataset import Dataset
-from glr_dask.fitting.fit import fit_model, fit_statistics, gather_statistics
 from glr_dask.fitting.incremental import StoredDataset
 from glr_dask.fitting.options import Options
+from glr_dask.fitting.pipeline import fit_model, fit_statistics, gather_statistics
+from glr_dask.fitting.splits import WHOLE
 from glr_dask.fitting.statistics import Statistics
+from glr_dask.fitting.warm_start import WarmStart
 from glr_dask.matrix.levels import class_key
 from glr_dask.models.model import Model
 from glr_dask.models.prediction import UNSEEN
@@ -110,9 +113,14 @@ class Estimator(Results):
             statistics = self._narrowed(X, targets)
             return self._finish(fit_statistics(statistics, options), statistics, started)
         source, roles = open_data(X, y, sample_weight, offset, cluster, self._classifies)
-        previous = vars(self).get("model_") if self.warm_start else None
         with self._dataset(source, roles, options, store) as dataset:
-            return self._finish(*fit_model(dataset, options, previous), started)
+            outcome = fit_model(dataset, options, WHOLE, self._warm_start(self))
+        return self._finish(outcome.model, outcome.statistics, started)
+
+    def _warm_start(self, fitted: Fitted) -> WarmStart | None:
+        """`fitted` holds the previous model: this estimator, or the `PerGroup` around it."""
+        previous = vars(fitted).get("model_") if self.warm_start else None
+        return previous and WarmStart.of(previous)
 
     def _narrowed(self, statistics: Statistics, targets: tuple[str, ...] = ()) -> Statistics:
         if statistics.family != self._options().family and self._options().family.least_squares:

@@ -14,8 +14,9 @@ from glr_dask.estimators.arguments import open_data
 from glr_dask.estimators.base import Penalised, StorePath
 from glr_dask.estimators.gaussian import Regressor
 from glr_dask.estimators.generalised import WithFamily
-from glr_dask.fitting.fit import fit_model
+from glr_dask.fitting.folds import Folds
 from glr_dask.fitting.options import Search, require_number
+from glr_dask.fitting.pipeline import fit_model
 from glr_dask.fitting.statistics import Statistics
 from glr_dask.models.model import Validation
 from glr_dask.reporting import plots
@@ -71,7 +72,8 @@ class CrossValidated(Regressor, Penalised):
         source, roles = open_data(X, y, sample_weight, offset, cluster, folds=folds, groups=groups)
         random = None if folds is not None else RandomFolds(int(self.cv), int(self.random_state))
         with self._dataset(source, roles, options, store, random) as dataset:
-            return self._finish(*fit_model(dataset, options), started)
+            outcome = fit_model(dataset, options, Folds(), self._warm_start(self))
+        return self._finish(outcome.model, None, started)
 
     @property
     def _validation(self) -> Validation:

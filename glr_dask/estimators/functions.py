@@ -11,7 +11,7 @@ from typing import Any
 from glr_dask.estimators.arguments import open_data
 from glr_dask.estimators.fitted import Fitted
 from glr_dask.estimators.gaussian import LinearRegression
-from glr_dask.fitting.fit import gather_statistics
+from glr_dask.fitting.pipeline import gather_statistics
 from glr_dask.fitting.statistics import Statistics
 from glr_dask.models.model import Model
 from glr_dask.storage.codec import UnknownKindError

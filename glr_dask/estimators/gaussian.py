@@ -91,8 +91,6 @@ class ConstrainedRegression(Regressor, Penalised):
     _several_targets = False
 
     def _own_options(self) -> dict[str, Any]:
-        if self.solver not in ("auto", "normal"):
-            raise ValueError('ConstrainedRegression is solved on the statistics: solver="normal".')
         limits = {"max_l1": self.max_l1, "max_l2_squared": self.max_l2_squared}
         for name, limit in limits.items():
             if limit not in (None, np.inf):

@@ -14,7 +14,8 @@ from glr_dask.design.building import as_names
 from glr_dask.estimators.arguments import open_data
 from glr_dask.estimators.base import Estimator, StorePath, concluded
 from glr_dask.estimators.fitted import Fitted
-from glr_dask.fitting.fit import fit_model
+from glr_dask.fitting.groups import ByGroup
+from glr_dask.fitting.pipeline import fit_model
 from glr_dask.fitting.statistics import Statistics
 from glr_dask.reporting.table import group_table
 
@@ -49,14 +50,9 @@ class PerGroup(Fitted):
     ) -> Self:
         """Fit every group. The arguments are those of the estimator's `fit`."""
         started, estimator = time.perf_counter(), self.estimator
-        options = estimator._options() if isinstance(estimator, Estimator) else None
-        if options is None or options.search or options.norm_limits:
-            raise ValueError("PerGroup needs a glr_dask estimator with a fixed penalty, or none.")
-        if options.class_weight == "balanced":
-            raise ValueError(
-                'PerGroup cannot balance the classes of each group: class_weight="balanced" would '
-                "use the totals of all groups. Give a factor for each label, or a weight column."
-            )
+        if not isinstance(estimator, Estimator):
+            raise ValueError("PerGroup needs a glr_dask estimator.")
+        options = estimator._options()
         if isinstance(X, Statistics):
             raise ValueError("PerGroup needs the rows, since statistics are not kept by group.")
         if not isinstance(self.by, str | list | tuple) or not self.by:
@@ -64,7 +60,8 @@ class PerGroup(Fitted):
         source, roles = open_data(X, y, sample_weight, offset, cluster, estimator._classifies)
         roles = replace(roles, keys=tuple(as_names(self.by)))
         with estimator._dataset(source, roles, options, store) as dataset:
-            self.model_ = concluded(fit_model(dataset, options, grouped=True)[0], started)
+            outcome = fit_model(dataset, options, ByGroup(), estimator._warm_start(self))
+        self.model_ = concluded(outcome.model, started)
         return self
 
     @property

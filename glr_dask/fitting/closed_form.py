@@ -1,170 +1,108 @@
-"""Gaussian fits: one pass for the moments, a local solve, and refinement where it pays."""
+"""Least squares: one pass for the moments, and then every solve is local."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from glr_dask.design.coefficients import CoefficientIndex
-from glr_dask.design.design import Design
-from glr_dask.design.levels import check_levels
-from glr_dask.errors import ChangingRowsError, PrecisionWarning
 from glr_dask.fitting.dataset import Dataset
-from glr_dask.fitting.inference import Fit
-from glr_dask.fitting.options import Options
+from glr_dask.fitting.method import BulkFits, FoldSummaries, Method, Path
+from glr_dask.fitting.norm_limits import constrained
 from glr_dask.fitting.posing import XYMoments
-from glr_dask.matrix.block import DesignBlock
-from glr_dask.matrix.compensated import Double
+from glr_dask.fitting.refining import Refinable
+from glr_dask.fitting.warm_start import WarmStart
+from glr_dask.inference.fit import Fit
+from glr_dask.models.model import Model, Validation
 from glr_dask.solvers.least_squares import LeastSquares
-from glr_dask.solvers.refinement import Residuals, exact_coefficients, expected_error
-from glr_dask.summaries.by_key import keyed
-from glr_dask.summaries.derivatives import Likelihood
-from glr_dask.summaries.moments import Moments
-
-_MAX_REFINEMENTS = 3
-
-
-def block_moments(design: Design, block: DesignBlock) -> Moments:
-    return Moments.of(block.with_targets_as_columns(), design.joint_shape)
+from glr_dask.solvers.stacked import solve_stack
+from glr_dask.summaries.by_key import SummariseByKey
+from glr_dask.summaries.group_moments import EachGroup, SumGroupMoments
+from glr_dask.summaries.moments import Moments, SumMoments
+from glr_dask.summaries.questions import Key, Solver, at_once
 
 
-def gather_moments(dataset: Dataset) -> dict[Any, Moments]:
-    """The moments of each fold or group, or of all rows under the key None."""
-    summarise = partial(keyed, partial(block_moments, dataset.design))
-    return dataset.summary("moments", summarise, None).summaries
+@dataclass(frozen=True, eq=False)
+class ClosedForm(Method[Moments]):
+    has_rows: bool = True
 
+    takes_steps = False
 
-class ClosedForm:
-    """One solved Gaussian model, which refinement may still improve."""
+    def summarise(self, dataset: Dataset, warm: bool) -> Mapping[Key, Moments]:
+        design, shape = self.design, self.design.joint_shape
+        is_grouped = design.roles.keys and self.options.search is None
+        if is_grouped and not (shape.factors or shape.sparse):
+            return EachGroup(dataset.summary(SumGroupMoments(shape), "stack"))
+        return dataset.summary(SummariseByKey(SumMoments(shape)), None).summaries
 
-    def __init__(
-        self, joint: XYMoments, options: Options, terms: CoefficientIndex | None = None
-    ) -> None:
-        if terms is None:
-            check_levels(joint.design, joint.layout.levels)
-            terms = CoefficientIndex.of(joint.design, joint.layout, options.coding)
-        self.joint, self.options, self.terms = joint, options, terms
-        self.system = LeastSquares(joint.problem(terms, options), joint.products)
-        points, self.converged = self.system.solve()
-        self.points = Double.of(points)
-        self.squares: np.ndarray | None = None
-        smooth = self.system.problem.penalty.is_smooth
-        self.error = expected_error(self.system, points) if options.refine == "auto" else 0.0
-        self.wants_refinement = smooth and bool(self.error or options.refine is True)
+    def moments(self, summary: Moments) -> XYMoments:
+        return XYMoments(self.design, summary)
 
-    def weights(self) -> Double:
-        working = self.system.problem.basis.working
-        return Double(working(self.points.high), working(self.points.low))
-
-    def correct(self, residuals: Residuals) -> None:
-        """A Newton step on the exact gradient. Each gains the digits that the first solve had."""
-        system, problem = self.system, self.system.problem
-        if self.squares is None:
-            self._require_same_rows(residuals.squares)
-        slope = residuals.moments.rounded() @ problem.basis.vectors
-        step = system.inverse.solve(
-            slope - problem.weight * problem.ridge_slope(self.points.rounded())
-        )
-        self.squares = (residuals.squares - np.vecdot(step, slope)).clip(0)
-        self.points = (self.points + Double.of(step)).normalised()
-        size = problem.size(np.abs(step).max(axis=0))
-        scale = problem.size(np.abs(self.points.high - system.origin).max(axis=0))
-        self.wants_refinement = size > 1e-6 * scale
-
-    def _require_same_rows(self, squares: np.ndarray) -> None:
-        """The moments foretell the residual sum of squares, up to their rounding."""
-        products, weights = self.joint.products, self.weights().rounded()
-        gap = np.abs(squares - products.residual_squares(weights))
-        weights[:, 0] -= products.centre
-        if (
-            gap > 1e-6 * squares + 1e-11 * (products.yy + weights**2 @ np.diagonal(products.uu))
-        ).any():
-            raise ChangingRowsError
-
-    def fit(self) -> Fit:
-        system, problem, products = self.system, self.system.problem, self.joint.products
-        points, weights = self.points.rounded(), self.weights().rounded()
-        coefficients = np.zeros((len(points), len(problem.kept)))
-        if self.squares is None:
-            coefficients[:, problem.kept] = problem.basis.raw(points)
-            squares = products.residual_squares(weights)
+    def solve(
+        self, summary: Moments, terms: CoefficientIndex, start: WarmStart | None
+    ) -> Solver[Fit]:
+        solution = Refinable(self.moments(summary), terms, self.options)
+        if self.has_rows:
+            yield from solution.refine()
         else:
-            coefficients[:, problem.kept] = exact_coefficients(system, self.points)
-            squares = self.squares
-        assert isinstance(self.joint.moments, Moments)
-        return Fit(
-            self.terms,
-            problem,
-            Likelihood(self.options.family, problem.layout),
-            coefficients,
-            weights,
-            deviance=squares,
-            null_deviance=products.null_squares(self.joint.design.intercept),
-            pearson=squares,
-            likelihood_term=0.0 if self.options.frequency else self.joint.moments.log_weight,
-            breads=[system.inverse] * len(points) if self.options.has_inference else None,
-            converged=self.converged,
-        )
+            solution.warn_of_error()
+        return solution.fit()
 
+    def model(
+        self, summary: Moments, terms: CoefficientIndex, start: WarmStart | None
+    ) -> Solver[Model]:
+        if self.options.norm_limits is None:
+            return super().model(summary, terms, start)
+        joint = self.moments(summary)
+        options = replace(constrained(joint, terms, self.options), norm_limits=None)
+        terms = CoefficientIndex.of(self.design, joint.layout, options.coding)
+        return replace(self, options=options).model(summary, terms, start)
 
-def refine(
-    dataset: Dataset | None, solved: Mapping[Any, ClosedForm], grouped: bool = False
-) -> None:
-    """Give the models that want it a shared pass of residuals in doubled precision."""
-    if dataset is None:
-        worst = max(model.error for model in solved.values())
-        if worst:
-            warnings.warn(
-                f"The design is ill-conditioned, and the rows are not at hand to refine the fit: "
-                f"expect about {-np.log10(worst):.0f} correct digits in the worst coefficient.",
-                PrecisionWarning,
-                stacklevel=2,
-            )
-        return
-    for _ in range(_MAX_REFINEMENTS):
-        wanting = {
-            key: (model.system.problem.layout, model.weights())
-            for key, model in solved.items()
-            if model.wants_refinement
-        }
-        if not wanting:
-            return
-        dataset.notes.append("Refinement of rounding error needs every row again: one more pass.")
-        for key, residuals in dataset.reduce(
-            "refine", partial(_residuals, wanting, grouped)
-        ).items():
-            solved[key].correct(residuals)
+    def solve_in_bulk(
+        self, summaries: Mapping[Key, Moments], terms: CoefficientIndex, start: WarmStart | None
+    ) -> Solver[list[BulkFits]]:
+        options, shape, columns = self.options, self.design.shape, terms.columns
+        is_plain = options.has_inference and options.dispersion is None
+        needs_rows = options.covariance_estimator(self.design.roles).needs_rows
+        has_all_columns = len(set(columns)) == len(columns) == shape.n_dense
+        if not isinstance(summaries, EachGroup) or needs_rows or options.refine is True:
+            return at_once([])
+        if not (is_plain and has_all_columns):
+            return at_once([])
+        stack = summaries.stack
+        spare = (stack.weights if options.frequency else stack.n_rows) - len(columns)
+        fits = []
+        for groups, weights, raw, unit_errors, squares in solve_stack(stack, shape):
+            deviation = np.sqrt(squares / np.where(spare[groups] > 0, spare[groups], np.nan))
+            errors = unit_errors[:, columns] * deviation[:, None]
+            centres, n_rows = stack.centres[groups, :-1], stack.n_rows[groups]
+            fits.append(BulkFits(groups, raw[:, columns], errors, weights, centres, n_rows))
+        return at_once(fits)
 
+    def _system(self, summary: Moments, terms: CoefficientIndex, l1_ratio: float) -> LeastSquares:
+        joint = self.moments(summary)
+        problem = joint.problem(terms, self.options, (l1_ratio, 1 - l1_ratio))
+        return LeastSquares(problem, joint.products)
 
-def _residuals(
-    wanting: Mapping[Any, Any], grouped: bool, block: DesignBlock
-) -> dict[Any, Residuals]:
-    parts = (block if grouped else replace(block, key=None)).by_key()
-    return {key: Residuals.of(rows, *wanting[key]) for key, rows in parts if key in wanting}
+    def largest_useful_l1(self, summary: Moments, terms: CoefficientIndex) -> Solver[float]:
+        return at_once(self._system(summary, terms, 1.0).largest_useful_l1())
 
-
-def constrained(joint: XYMoments, options: Options) -> Options:
-    """The options of the elastic net whose optimum meets the limits on the norms."""
-    assert options.norm_limits is not None
-    max_l1, max_l2_squared = options.norm_limits
-    free = ClosedForm(joint, replace(options, refine=False))
-    probe = replace(options, alpha=1.0, l1_ratio=0.5)
-    sizes, unit = np.abs(free.fit().coefficients[0]), free.terms.penalty.l1
-    scale = joint.margins.deviations[joint.x[free.terms.columns]] if options.standardize else 1.0
-
-    def is_within(sizes: np.ndarray) -> bool:
-        return unit @ (sizes * scale) <= max_l1 and unit @ (sizes * scale) ** 2 <= max_l2_squared
-
-    if is_within(sizes):
-        return options
-    if not is_within(np.abs(np.clip(0, free.terms.penalty.low, free.terms.penalty.high))):
-        raise ValueError("No coefficients meet both the bounds and max_l1 or max_l2_squared.")
-    terms = CoefficientIndex.of(joint.design, joint.layout, probe.coding)
-    system = LeastSquares(joint.problem(terms, probe, (1.0, 1.0)), joint.products)
-    l1, l2 = system.multipliers(max_l1, max_l2_squared)
-    return replace(options, alpha=l1 + l2, l1_ratio=l1 / (l1 + l2))
+    def path(
+        self,
+        folds: FoldSummaries[Moments],
+        terms: CoefficientIndex,
+        alphas: np.ndarray,
+        start: WarmStart | None,
+    ) -> Solver[Path]:
+        """Every fold's whole path, and its held-out error, follow from the folds' moments."""
+        layout, l1_ratio, deviances = folds.whole.layout, self.options.l1_ratio, []
+        for fold, training in folds.training.items():
+            trained = self._system(training.moved(layout), terms, l1_ratio)
+            weights = trained.problem.basis.working(trained.path(alphas))
+            test = self.moments(folds.held_out[fold].moved(layout)).products
+            deviances.append(test.residual_squares(weights) / test.weight)
+        whole = self._system(folds.whole, terms, l1_ratio)
+        path = np.concatenate([whole.problem.coefficients(point) for point in whole.path(alphas)])
+        return at_once(Path(Validation(alphas, path, np.array(deviances).T)))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from glr_dask.design.design import Design
 from glr_dask.design.encoding import Encoded, Encoder, Tally
@@ -16,57 +16,33 @@ from glr_dask.execution.cluster import require_connected
 from glr_dask.execution.passes import check_cluster, persisted, reduce
 from glr_dask.execution.plan import Plan
 from glr_dask.execution.progress import Progress
-from glr_dask.execution.summing import total
+from glr_dask.execution.summing import add, total
+from glr_dask.fitting.warm_start import WarmStart
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.models.model import Report
 from glr_dask.sources.files.parquet import ParquetSource
 from glr_dask.sources.source import RawChunk, Source
+from glr_dask.summaries.questions import Question, Questions, answer_questions
 
-_FEW_ROWS = 500
-_HEAD_BYTES = 512 << 20  # Less Parquet than this has no head that is both small and telling.
-_HEAD_PARTS = 32
+Sum = TypeVar("Sum")
 
-Summarise = Callable[[DesignBlock], Any]
+
+@dataclass(frozen=True, eq=False)
+class Counted(Generic[Sum]):
+    """A summary, with the count of the rows behind it. It is None if none was usable."""
+
+    tally: Tally
+    summary: Sum | None
+
+    def __add__(self, other: Counted[Sum]) -> Counted[Sum]:
+        return Counted(self.tally + other.tally, add(self.summary, other.summary))
 
 
 def summarise_chunks(
-    encoder: Encoder, summarise: Summarise, hopeful: bool, chunks: Iterable[RawChunk | Encoded]
-) -> Any:
-    """The tally and the summary of some chunks.
-
-    Looking for NaN costs a sweep over the values. A first pass can be `hopeful` and skip it, since
-    its sums of squares show any; so can the later passes, if the first found none.
-    """
-
-    def one(chunk: RawChunk | Encoded) -> list[Any]:
-        nonlocal hopeful
-        try:
-            encoded = chunk if isinstance(chunk, Encoded) else encoder(chunk, hopeful)
-            return [encoded.tally, summarise(encoded.block) if encoded.n_rows else None]
-        except DataError:  # Any fault may lie in a row that a NaN would have dropped.
-            if not hopeful:
-                raise
-        hopeful = False
-        return one(chunk)
-
-    return total(map(one, _joining_small(encoder, chunks)))
-
-
-def _joining_small(
-    encoder: Encoder, chunks: Iterable[RawChunk | Encoded]
-) -> Iterator[RawChunk | Encoded]:
-    """A summary has a fixed cost, so the rows of tiny files are summarised together."""
-    small: list[Encoded] = []
-    for chunk in chunks:
-        if chunk.n_rows >= _FEW_ROWS:
-            yield chunk
-            continue
-        small.append(chunk if isinstance(chunk, Encoded) else encoder(chunk))
-        if len(small) == 32:
-            yield Encoded.joined(small)
-            small = []
-    if small:
-        yield Encoded.joined(small)
+    encoder: Encoder, summarise: Callable[[DesignBlock], Sum], chunks: Iterable[RawChunk | Encoded]
+) -> Counted[Sum] | None:
+    encoded = (chunk if isinstance(chunk, Encoded) else encoder(chunk) for chunk in chunks)
+    return total(Counted(e.tally, summarise(e.block) if e.n_rows else None) for e in encoded)
 
 
 def require_rows(tally: Tally) -> None:
@@ -82,7 +58,6 @@ class Dataset(ExitStack):
     """Leaving its context frees whatever was kept in memory."""
 
     takes_samples = True
-    share = 1.0  # Roughly its part of all the source's rows.
 
     def __init__(
         self, source: Source, encoder: Encoder, progress: bool | str, persist: bool
@@ -111,22 +86,6 @@ class Dataset(ExitStack):
         self.close()
         self.encoder, self.tally = encoder, None
 
-    def head(self) -> Dataset | None:
-        """A tenth or less of a large Parquet source, in parts that are spread evenly through it."""
-        source = self.source
-        if not (self.takes_samples and isinstance(source, ParquetSource)):
-            return None
-        if sum(piece.file.size for piece in source.pieces) < _HEAD_BYTES:
-            return None
-        plan = source.plan(self.design.request())
-        count = min(max(len(plan.parts) // 10, 2), _HEAD_PARTS)
-        stride = len(plan.parts) // count
-        if stride < 6:
-            return None
-        parts = plan.parts[stride // 2 :: stride][:count]
-        share = sum(part.size for part in parts) / sum(part.size for part in plan.parts)
-        return _Head(self, replace(plan, parts=parts), share)
-
     def plan(self) -> Plan:
         if self._client is not None:  # Or Dask would go on quietly, on this machine's threads.
             require_connected(self._client)
@@ -140,25 +99,30 @@ class Dataset(ExitStack):
             self.callback(setattr, self, "_plan", None)
         return self._plan
 
-    def reduce(
-        self, name: str, summarise: Summarise, finish: Callable[[Any], Any] | None = None
-    ) -> Any:
-        """One pass. `finish` gets the sum before it leaves the workers."""
-        read = partial(self._read, name, summarise, finish)
-        tally, summary = read() if self.n_passes else self.source.aligned(read)
-        self.n_passes += 1
-        self.note_rows(tally)
-        return summary
+    def ask(self, question: Question[Sum]) -> Sum | None:
+        """One pass. The answer is None if there are no rows."""
+        (answer,) = self.answer([question])
+        return answer
 
-    def _read(self, name: str, summarise: Summarise, finish: Any) -> list[Any]:
+    def answer(self, questions: Questions) -> list[Any]:
+        """One pass that answers several questions."""
+        read = partial(self._read, questions)
+        found = read() if self.n_passes else self.source.aligned(read)
+        self.n_passes += 1
+        self.note_rows(found.tally)
+        reasons = dict.fromkeys(question.reason for question in questions)
+        self.notes += [reason for reason in reasons if reason and reason not in self.notes]
+        return found.summary or [None] * len(questions)
+
+    def _read(self, questions: Questions) -> Counted[list[Any]]:
         if not self.n_passes:
             self.close()
-        plan = self.plan()
+        plan, name = self.plan(), questions[0].name
+        job = partial(summarise_chunks, self.encoder, partial(answer_questions, questions))
+        condenses = any(type(each).condensed is not Question.condensed for each in questions)
+        finish = partial(_condensed, questions) if condenses else None
         with Progress(self._label(name), self.progress, self._started) as progress:
-            hopeful = self.tally is None or not self.tally.n_dropped
-            job = partial(summarise_chunks, self.encoder, summarise, hopeful)
-            result = reduce(plan, job, name, progress, finish and partial(_finish, finish))
-        return result or [Tally(), None]
+            return reduce(plan, job, name, progress, finish) or Counted(Tally(), None)
 
     def _label(self, name: str) -> str:
         return f"pass {self.n_passes + 1} ({name})"
@@ -168,17 +132,21 @@ class Dataset(ExitStack):
             raise ChangingRowsError
         self.tally = tally
 
-    def summary(self, name: str, summarise: Summarise, recipe: Any, finish: Any = None) -> Any:
-        """The first pass, whose result depends on nothing but the rows and the `recipe`."""
-        summary = self.reduce(name, summarise, finish)
+    def summary(self, question: Question[Sum], recipe: object) -> Sum:
+        """A first pass, which depends on nothing but the rows, the question's name and `recipe`.
+
+        So a store can answer it.
+        """
+        summary = self.ask(question)
         require_rows(self.tally or Tally())
+        assert summary is not None
         return summary
 
-    def last_coefficients(self) -> dict[str, Any] | None:
+    def last_coefficients(self) -> WarmStart | None:
         """What the last fit of these files gave `keep_coefficients`, if there is a store."""
         return None
 
-    def keep_coefficients(self, start: dict[str, Any]) -> None:
+    def keep_coefficients(self, start: WarmStart) -> None:
         pass
 
     def report(self, report: Report) -> Report:
@@ -190,15 +158,6 @@ class Dataset(ExitStack):
         return replace(report, n_passes=self.n_passes, notes=self.notes)
 
 
-class _Head(Dataset):
-    def __init__(self, whole: Dataset, plan: Plan, share: float) -> None:
-        super().__init__(whole.source, whole.encoder, whole.progress, persist=False)
-        self._client, self._plan, self.share = check_cluster(plan), plan, share
-
-    def _label(self, name: str) -> str:
-        return f"sample ({name})"
-
-
 def with_tally(report: Report, tally: Tally) -> Report:
     missing = dict(tally.missing_by_column)
     return replace(
@@ -206,7 +165,8 @@ def with_tally(report: Report, tally: Tally) -> Report:
     )
 
 
-def _finish(finish: Callable[[Any], Any], result: list[Any] | None) -> list[Any] | None:
-    if result is None or result[1] is None:
-        return result
-    return [result[0], finish(result[1])]
+def _condensed(questions: Questions, found: Counted[list[Any]] | None) -> Counted[list[Any]] | None:
+    if found is None or found.summary is None:
+        return found
+    pairs = zip(questions, found.summary, strict=True)
+    return Counted(found.tally, [None if a is None else q.condensed(a) for q, a in pairs])

@@ -1,249 +1,205 @@
-"""A model for each group, from one scan with no shuffle; models fitted by steps share passes."""
+"""The split into groups: a model for each, with no shuffle, from passes that all of them share."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from itertools import islice
-from typing import Any
+from typing import Generic
 
 import numpy as np
 
 from glr_dask.design.coefficients import CoefficientIndex
-from glr_dask.design.design import Design
-from glr_dask.design.levels import check_levels
-from glr_dask.errors import DataError
-from glr_dask.execution.summing import total
-from glr_dask.fitting.closed_form import ClosedForm, gather_moments, refine
-from glr_dask.fitting.dataset import Dataset
-from glr_dask.fitting.inference import Fit, gather_meats, make_model, wants_sandwich
-from glr_dask.fitting.iterative import pass_name, solve, survey
-from glr_dask.fitting.options import Options
+from glr_dask.errors import ChangingRowsError, DataError, TooManyError, TooWideError
+from glr_dask.fitting.combinations import Feature
+from glr_dask.fitting.method import BulkFits, Method, Summary
 from glr_dask.fitting.posing import XYMoments
-from glr_dask.fitting.starting import Setup
-from glr_dask.matrix.block import DesignBlock
-from glr_dask.matrix.layout import WorkingLayout
-from glr_dask.matrix.levels import union
+from glr_dask.fitting.splits import Split
+from glr_dask.fitting.warm_start import WarmStart
+from glr_dask.matrix.layout import WorkingLayout, dense
 from glr_dask.models.model import Groups, Model, Report
-from glr_dask.solvers.stacked import solve_stack
-from glr_dask.summaries.derivatives import Likelihood, Probe, Solver, run, together
-from glr_dask.summaries.group_moments import GroupMoments
-from glr_dask.summaries.moments import Moments
+from glr_dask.solvers.penalty import Penalty
+from glr_dask.solvers.problem import Problem
+from glr_dask.solvers.rank import Inverse
+from glr_dask.summaries.moments import MAX_CELLS, Moments
+from glr_dask.summaries.questions import Key, Solver, in_group, together
 
-_BATCH = 20_000  # Groups whose solved systems are held at once.
+_BATCH = 20_000  # Groups whose solvers are held at once.
 
 
-class _Table:
+class ByGroup(Split):
+    features = frozenset({Feature.GROUPS})
+
+    def fit(
+        self,
+        method: Method[Summary],
+        summaries: Mapping[Key, Summary],
+        layout: WorkingLayout,
+        terms: CoefficientIndex,
+        start: WarmStart | None,
+    ) -> Solver[Model]:
+        keys = sorted(summaries)  # type: ignore[type-var]
+        table = _Table(method, keys, layout, terms)
+        left = np.ones(len(keys), bool)
+        for fits in (yield from method.solve_in_bulk(summaries, terms, start)):
+            table.enter_bulk(fits)
+            left[fits.groups] = False
+        rows = np.flatnonzero(left).tolist()
+        for first in range(0, len(rows), _BATCH):
+            batch = ((row, keys[row]) for row in rows[first : first + _BATCH])
+            yield from together(
+                [
+                    table.fit(row, summaries[key], start and start.of_group(key))
+                    for row, key in batch
+                ]
+            )
+        return table.model()
+
+
+class _Table(Generic[Summary]):
     """The groups' results, a row each. A group that is skipped keeps its NaNs."""
 
     def __init__(
-        self, dataset: Dataset, options: Options, keys: np.ndarray, joint: WorkingLayout
+        self,
+        method: Method[Summary],
+        keys: Sequence[Key],
+        joint: WorkingLayout,
+        terms: CoefficientIndex,
     ) -> None:
-        self.dataset, self.options, self.keys = dataset, options, keys
-        self.layout = joint.narrowed(dataset.design.shape)
-        check_levels(dataset.design, self.layout.levels)
-        self.terms = CoefficientIndex.of(dataset.design, self.layout, options.coding)
-        self.places = {key: place for place, key in enumerate(keys.tolist())}
-        self.coefficients, self.std_errors = np.full((2, len(keys), len(self.terms.names)), np.nan)
-        self.weights = np.full((len(keys), self.layout.width), np.nan)
+        self.method, self.keys, self.terms = method, keys, terms
+        self.layout = joint.narrowed(method.design.shape)
+        self.classes = None if method.design.roles.label is None else joint.levels[-1]
+        if len(keys) * self.layout.width > MAX_CELLS:
+            raise TooManyError(
+                f"{len(keys):,} groups x {self.layout.width:,} terms pass the limit of "
+                f"{MAX_CELLS:,} coefficients. Use fewer groups, or features with fewer levels."
+            )
+        self.coefficients, self.std_errors = np.full((2, len(keys), len(terms.names)), np.nan)
+        self.working = np.full((len(keys), self.layout.width), np.nan)
         self.centres = np.zeros((len(keys), len(self.layout.centre)))
         self.n_rows = np.zeros(len(keys), int)
-        self.skipped: dict[Any, str] = {}
-        self.aliased: set[str] = set()
+        self.skipped: dict[Key, str] = {}
+        self.aliased = np.zeros(len(terms.names), bool)
         self.separated: set[str] = set()
         self.n_iter, self.converged = 1, True
 
-    def has_enough_rows(self, key: Any, joint: XYMoments) -> bool:
-        """A group needs a row for each term that it holds and no penalty decides."""
-        n_rows = self.n_rows[self.places[key]] = joint.moments.n_rows
-        columns = self.terms.columns
-        held = (columns < self.layout.shape.n_dense) | (joint.margins.means[joint.x[columns]] != 0)
-        if self.options.penalised:
-            held &= self.terms.penalty.l1 == 0
-        if n_rows < held.sum():
-            self.skipped[key] = f"Too few rows: {n_rows} for {held.sum()} terms."
-        return key not in self.skipped
+    def enter_bulk(self, fits: BulkFits) -> None:
+        rows = fits.groups
+        self.coefficients[rows], self.std_errors[rows] = fits.coefficients, fits.std_errors
+        self.working[rows], self.centres[rows] = fits.working_coefficients, fits.centres
+        self.n_rows[rows], self.n_iter = fits.n_rows, max(self.n_iter, fits.n_iter)
 
-    def enter(self, fits: Mapping[Any, Fit]) -> None:
-        meats = gather_meats(self.dataset, fits, self.options)
-        for key, fit in fits.items():
-            model = make_model(fit, self.dataset.design, self.options, meats.get(key))
-            row = self.places[key]
-            self.coefficients[row] = model.coefficients[0]
-            self.std_errors[row] = model.std_errors()[0]
-            self.weights[row], self.centres[row] = (
-                model.working_coefficients[0],
-                model.layout.centre,
-            )
-            self.aliased.update(model.report.aliased)
+    def fit(self, row: int, summary: Summary, start: WarmStart | None) -> Solver[None]:
+        """Fit one group on the levels that it has. If it cannot be, the others go on."""
+        joint = self.method.moments(summary)
+        self.n_rows[row] = joint.moments.n_rows
+        columns = joint.layout.columns_in(self.layout)
+        held, terms = _terms_among(self.terms, columns)
+        try:
+            _require_enough_rows(joint, terms, self.method.options.penalised)
+            model = yield from in_group(self.keys[row], self.method.model(summary, terms, start))
             self.separated.update(model.report.separated)
-            self.n_iter = max(self.n_iter, fit.n_iter)
-            self.converged &= fit.converged
+            if model.report.separated and not model.converged:
+                raise DataError("Its classes are separated completely. Add a penalty.")
+        except (ChangingRowsError, TooWideError):
+            raise
+        except DataError as error:
+            self.skipped[self.keys[row]] = str(error)
+            return
+        self.working[row], self.centres[row] = 0.0, model.layout.centre
+        self.working[row, columns] = model.working_coefficients[0]
+        self.n_iter = max(self.n_iter, model.n_iter)
+        self.converged &= model.converged
+        self._enter_coefficients(row, model, held, _have_other_meanings(joint, terms, model))
 
-    def model(self, solver: str, classes: np.ndarray | None = None) -> Model:
+    def _enter_coefficients(
+        self, row: int, model: Model, held: np.ndarray, misnamed: np.ndarray
+    ) -> None:
+        """A coefficient stays NaN where it cannot mean what its name says."""
+        penalty = self.terms.penalty
+        lacking = np.ones(len(self.aliased), bool)
+        lacking[held] = False
+        if self.method.options.penalised:  # The penalty alone decides a level that has no rows.
+            decided = lacking & (penalty.l1 > 0)
+            self.coefficients[row, decided] = np.clip(0, penalty.low, penalty.high)[decided]
+            lacking &= ~decided
+        aliased = np.array([name in model.report.aliased for name in model.terms], bool)
+        self.aliased |= lacking
+        self.aliased[held] |= aliased
+        known = ~(aliased | misnamed)
+        self.coefficients[row, held[known]] = model.coefficients[0, known]
+        self.std_errors[row, held[known]] = model.std_errors()[0, known]
+
+    def model(self) -> Model:
         if len(self.skipped) == len(self.keys):
             key, reason = next(iter(self.skipped.items()))
             raise DataError(f"No group can be fitted. For one, group {key!r}: {reason}")
-        names = self.terms.names
+        names, options = self.terms.names, self.method.options
         report = Report(
-            solver=solver,
-            aliased=[name for name in names if name in self.aliased],
+            solver=options.solver,
+            aliased=[names[i] for i in np.flatnonzero(self.aliased)],
             separated=[name for name in names if name in self.separated],
             skipped=dict(sorted(self.skipped.items())),
         )
         return Model(
-            self.dataset.design,
-            self.options.family,
+            self.method.design,
+            options.family,
             self.layout,
             names,
             self.coefficients,
-            self.weights,
+            self.working,
             report,
-            classes=classes,
+            classes=self.classes,
             n_iter=self.n_iter,
             converged=self.converged,
-            groups=Groups(self.keys, self.centres, self.std_errors, self.n_rows),
+            groups=Groups(_key_array(self.keys), self.centres, self.std_errors, self.n_rows),
         )
 
 
-def _key_array(keys: Iterable[Any]) -> np.ndarray:
-    ordered = sorted(keys)
-    return (
-        np.fromiter(ordered, object) if isinstance(ordered[0], str | tuple) else np.array(ordered)
-    )
+def _key_array(keys: Sequence[Key]) -> np.ndarray:
+    if isinstance(keys[0], int) and not isinstance(keys[0], bool):  # Floats would merge long ids.
+        return np.array(keys, np.uint64 if keys[-1] >= 2**63 else np.int64)  # type: ignore[operator]
+    return np.array(keys) if isinstance(keys[0], bool | float) else np.fromiter(keys, object)
 
 
-def fit_gaussian_groups(dataset: Dataset, options: Options) -> Model:
-    design = dataset.design
-    if design.shape.factors or design.shape.sparse:
-        by_group = gather_moments(dataset)
-        layouts = [moments.layout for moments in by_group.values()]
-        levels = layouts[0].levels
-        for layout in layouts:
-            levels = tuple(map(union, levels, layout.levels))
-        table = _Table(dataset, options, _key_array(by_group), replace(layouts[0], levels=levels))
-        left = ((k, m.moved(replace(m.layout, levels=levels))) for k, m in by_group.items())
-    else:
-        stack: GroupMoments = dataset.summary("moments", partial(_stack, design), "stack")
-        table = _Table(dataset, options, stack.keys, stack[0].layout)
-        keys = stack.keys.tolist()
-        left = ((keys[group], stack[group]) for group in _solve_easy_groups(table, stack))
-    while batch := dict(islice(left, _BATCH)):
-        _solve_each(table, batch)
-    return table.model("normal")
+def _terms_among(
+    terms: CoefficientIndex, columns: np.ndarray
+) -> tuple[np.ndarray, CoefficientIndex]:
+    """The positions of the terms that have one of some working columns, and their own index."""
+    order = np.argsort(columns)
+    places = order[np.searchsorted(columns, terms.columns, sorter=order).clip(max=len(order) - 1)]
+    held = np.flatnonzero(columns[places] == terms.columns)
+    names = [terms.names[i] for i in held]
+    return held, replace(terms, names=names, columns=places[held], penalty=terms.penalty[held])
 
 
-def _stack(design: Design, block: DesignBlock) -> GroupMoments:
-    return GroupMoments.of(block.with_targets_as_columns(), design.joint_shape)
+def _require_enough_rows(joint: XYMoments, terms: CoefficientIndex, penalised: bool) -> None:
+    """A group needs a row for each term that it holds and no penalty decides."""
+    columns, n_rows = terms.columns, joint.moments.n_rows
+    if n_rows >= len(columns):
+        return
+    held = (columns < joint.layout.shape.n_dense) | (joint.margins.means[joint.x[columns]] != 0)
+    if penalised:
+        held &= terms.penalty.l1 == 0
+    if n_rows < held.sum():
+        raise DataError(f"Too few rows: {n_rows} for {held.sum()} terms.")
 
 
-def _solve_easy_groups(table: _Table, stack: GroupMoments) -> np.ndarray:
-    """Plain least squares needs no loop over the groups. Returns the groups that are left."""
-    design, options, columns = table.dataset.design, table.options, table.terms.columns
-    left = np.ones(len(stack.keys), bool)
-    plain = options.has_inference and options.dispersion is None and options.refine is not True
-    if (
-        plain
-        and not wants_sandwich(design, options)
-        and len(set(columns)) == len(columns) == design.shape.n_dense
-    ):
-        table.n_rows[:] = stack.n_rows
-        spare = (stack.weights if options.frequency else stack.n_rows) - len(columns)
-        for groups, weights, raw, unit_errors, squares in solve_stack(stack, design.shape):
-            deviation = np.sqrt(squares / np.where(spare[groups] > 0, spare[groups], np.nan))
-            table.coefficients[groups] = raw[:, columns]
-            table.std_errors[groups] = unit_errors[:, columns] * deviation[:, None]
-            table.weights[groups], table.centres[groups] = weights, stack.centres[groups, :-1]
-            left[groups] = False
-    return np.flatnonzero(left)
-
-
-def _solve_each(table: _Table, by_group: Mapping[Any, Moments]) -> None:
-    joints = ((key, XYMoments(table.dataset.design, moments)) for key, moments in by_group.items())
-    solved = {
-        key: ClosedForm(joint, table.options, table.terms)
-        for key, joint in joints
-        if table.has_enough_rows(key, joint)
-    }
-    refine(table.dataset, solved, grouped=True)
-    table.enter({key: model.fit() for key, model in solved.items()})
-
-
-def fit_groups_iteratively(dataset: Dataset, options: Options) -> Model:
-    design, surveys = dataset.design, survey(dataset, options, None, sample=False)
-    whole = XYMoments(design, total(each.moments for each in surveys.values()))
-    if whole.classes is not None and len(whole.classes) > 2:
-        raise DataError(
-            f"PerGroup fits two classes, but {design.roles.label!r} has {len(whole.classes)}."
-        )
-    table = _Table(dataset, options, _key_array(surveys), whole.moments.layout)
-    setups = {}
-    for key, own in surveys.items():
-        layout = replace(own.moments.layout, levels=whole.moments.layout.levels)
-        own = replace(own, moments=own.moments.moved(layout))
-        try:
-            if table.has_enough_rows(key, XYMoments(design, own.moments)):
-                setups[key] = Setup.of(own, design, options, terms=table.terms)
-        except DataError as error:
-            table.skipped[key] = str(error)
-    dataset.notes.append("Each step of this solver needs every row.")
-    starts = _last_coefficients(dataset)
-    solver = together([_for_group(table, k, setup, starts.get(k)) for k, setup in setups.items()])
-    likelihoods = {key: setup.likelihood for key, setup in setups.items()}
-    results = zip(setups, run(solver, partial(_answer, dataset, likelihoods)), strict=True)
-    fits = {key: fit for key, fit in results if fit is not None}
-    table.enter(fits)
-    finite = [key for key, fit in fits.items() if not fit.separated]
-    rows = table.coefficients[[table.places[key] for key in finite]]
-    dataset.keep_coefficients({"terms": table.terms.names, "keys": finite, "coefficients": rows})
-    return table.model(options.solver, whole.classes)
-
-
-def _last_coefficients(dataset: Dataset) -> dict[Any, dict[str, Any]]:
-    last = dataset.last_coefficients() or {"keys": [], "coefficients": []}
-    return {
-        key: {"terms": last["terms"], "coefficients": row[None]}
-        for key, row in zip(last["keys"], last["coefficients"], strict=True)
-    }
-
-
-def _for_group(
-    table: _Table, key: Any, setup: Setup, previous: dict[str, Any] | None
-) -> Solver[Fit | None]:
-    """A group's own solver, with its probes marked. If it fails, the other groups go on."""
-    start = setup.warm(previous)
-    solver = solve(setup, setup.start if start is None else start)
-    try:
-        probes = next(solver)
-        while True:
-            probes = solver.send((yield [replace(probe, key=key) for probe in probes]))
-    except StopIteration as end:
-        fit: Fit = end.value
-        if fit.converged or not fit.separated:
-            return fit
-        # Complete separation is common in small groups. One must not fail the whole model.
-        table.separated.update(fit.separated)
-        table.skipped[key] = "Its classes are separated completely. Add a penalty."
-    except DataError as error:
-        table.skipped[key] = str(error)
-    return None
-
-
-def _answer(
-    dataset: Dataset, likelihoods: Mapping[Any, Likelihood], probes: list[Probe]
-) -> list[Any]:
-    """One pass, in which each group's rows answer its own probes."""
-    asked: dict[Any, tuple[Likelihood, list[Probe]]] = {}
-    for probe in probes:
-        asked.setdefault(probe.key, (likelihoods[probe.key], []))[1].append(probe)
-    sums = dataset.reduce(pass_name(probes), partial(_answer_block, asked))
-    return [answer for key in asked for answer in sums[key]]
-
-
-def _answer_block(asked: Mapping[Any, Any], block: DesignBlock) -> dict[Any, list[Any]]:
-    return {
-        key: asked[key][0].answer(asked[key][1], rows)
-        for key, rows in block.by_key()
-        if key in asked
-    }
+def _have_other_meanings(joint: XYMoments, terms: CoefficientIndex, model: Model) -> np.ndarray:
+    """The terms that stand in for a level which they explain, as when the reference is absent."""
+    misnamed, layout = np.zeros(len(terms.names), bool), joint.layout
+    free = np.flatnonzero((terms.penalty.l1 == 0) | (model.alpha == 0))
+    is_suspect = model.report.aliased or terms.penalty.bounded.any()
+    if not (is_suspect and layout.shape.factors and isinstance(joint.moments, Moments)):
+        return misnamed
+    columns, gram = terms.columns[free], joint.products.uu
+    plain = Problem.from_gram(layout, columns, Penalty.none(len(free)), gram, 1)
+    explained = ~plain.kept & (columns >= layout.shape.n_numeric)
+    if explained.any():
+        assert plain.gram is not None
+        levels = dense(layout.translation(layout.centre)[:, columns[explained]])
+        coordinates = Inverse.of(plain.gram).solve((gram @ levels).T @ plain.basis.vectors)
+        shares = np.abs(plain.basis.raw(coordinates)) * plain.term_reach
+        sizes = np.sqrt(np.vecdot(levels.T, (gram @ levels).T) / plain.weight)
+        misnamed[free[plain.kept]] = (shares > 1e-6 * sizes[:, None]).any(axis=0)
+        misnamed[free[explained]] = True
+    return misnamed

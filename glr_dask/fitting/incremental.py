@@ -10,13 +10,15 @@ from glr_dask.design.encoding import Encoder, Tally
 from glr_dask.execution.passes import check_cluster, reduce_each
 from glr_dask.execution.progress import Progress
 from glr_dask.execution.summing import total
-from glr_dask.fitting.dataset import Dataset, Summarise, require_rows, summarise_chunks
+from glr_dask.fitting.dataset import Counted, Dataset, Sum, require_rows, summarise_chunks
+from glr_dask.fitting.warm_start import WarmStart
 from glr_dask.models.model import Report
 from glr_dask.sources.columns import loose
 from glr_dask.sources.files.parquet import ParquetSource
 from glr_dask.sources.files.parquet_file import FilePiece
 from glr_dask.storage.codec import encode
 from glr_dask.storage.store import Store, digest
+from glr_dask.summaries.questions import Question, Questions
 
 
 class StoredDataset(Dataset):
@@ -52,7 +54,8 @@ class StoredDataset(Dataset):
         ]
         return digest([encode(design), keys, reading, recipe])
 
-    def summary(self, name: str, summarise: Summarise, recipe: Any, finish: Any = None) -> Any:
+    def summary(self, question: Question[Sum], recipe: object) -> Sum:
+        name = question.name
         pieces, shared = self.source.pieces, self._recipe([name, recipe])
         entries = {p: self.store.entry(p.file, [shared, p.rule, p.file.keys]) for p in pieces}
 
@@ -60,7 +63,8 @@ class StoredDataset(Dataset):
             """Store each file's summary as it arrives, so that a killed job loses little."""
             latest: dict[FilePiece, Any] = {}
 
-            def keep(i: int, result: Any) -> None:
+            def keep(i: int, found: Counted[Sum] | None) -> None:
+                result = found and [found.tally, found.summary]
                 self.store.write(entries[some[i]], file=some[i].file.url, summary=result)
                 self.files_read.add(some[i].file.url)
                 latest.clear()
@@ -69,7 +73,7 @@ class StoredDataset(Dataset):
             plans = self.source.plan_by_file(self.design.request(), some)
             for plan in plans[:1]:
                 check_cluster(plan)
-            job = partial(summarise_chunks, self.encoder, summarise, True)
+            job = partial(summarise_chunks, self.encoder, question.answer)
             with Progress(f"{len(some):,} new or changed files", self.progress) as progress:
                 reduce_each(plans, job, name, progress, keep)
             return latest
@@ -84,11 +88,11 @@ class StoredDataset(Dataset):
         self.note_rows(tally)
         require_rows(tally)
         self.store.tidy(self.source.listed, self.source.folders(), entries.values())
-        return summary if finish is None else finish(summary)
+        return summary
 
-    def reduce(self, name: str, summarise: Summarise, finish: Any = None) -> Any:
+    def answer(self, questions: Questions) -> list[Any]:
         self.files_read = {piece.file.url for piece in self.source.pieces}
-        return super().reduce(name, summarise, finish)
+        return super().answer(questions)
 
     def report(self, report: Report) -> Report:
         read, count = len(self.files_read), len(self.source.pieces)
@@ -99,8 +103,10 @@ class StoredDataset(Dataset):
         model = [encode(self.design.roles), self.design.features, self.encoder.family]
         return f"start-{digest([self.source.folders(), model])}.glr"
 
-    def last_coefficients(self) -> dict[str, Any] | None:
-        return self.store.read(self._start_entry())
+    def last_coefficients(self) -> WarmStart | None:
+        last = self.store.read(self._start_entry())
+        return WarmStart(last["terms"], last["coefficients"], last.get("keys")) if last else None
 
-    def keep_coefficients(self, start: dict[str, Any]) -> None:
-        self.store.write(self._start_entry(), **start)
+    def keep_coefficients(self, start: WarmStart) -> None:
+        content = {"terms": start.terms, "coefficients": start.coefficients, "keys": start.keys}
+        self.store.write(self._start_entry(), **content)

@@ -5,14 +5,23 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from glr_dask.design.coefficients import Coding
+from glr_dask.design.design import Roles
+from glr_dask.discovery import subclasses_in
 from glr_dask.errors import require_choice
+from glr_dask.inference.covariance import CovarianceEstimator
+from glr_dask.inference.errors.clustered import Clustered
 from glr_dask.losses.gaussian import GAUSSIAN
 from glr_dask.losses.loss import Loss
+
+if TYPE_CHECKING:
+    from glr_dask.fitting.method import Method
+
+COV_TYPES = subclasses_in("glr_dask.inference.errors", CovarianceEstimator, "cov_type")
 
 
 def require_number(
@@ -52,6 +61,7 @@ class Options:
 
     With `alpha_is_total`, alpha weighs against the sum of the losses rather than their mean.
     `norm_limits` are the largest L1 norm and squared L2 norm of a constrained fit.
+    An estimator whose loss needs a `method` of its own names it.
     A `provisional` fit awaits more rows, which may bring the levels that its settings name.
     """
 
@@ -74,6 +84,7 @@ class Options:
     dispersion: float | str | None = None
     weight_type: str = "precision"
     provisional: bool = False
+    method: type[Method[Any]] | None = None
 
     def __post_init__(self) -> None:
         require_number("alpha", self.alpha, 0)
@@ -86,7 +97,7 @@ class Options:
         require_choice("solver", self.solver, ("auto", "normal", "newton", "gradient"))
         require_choice("refine", self.refine, ("auto", True, False))
         require_choice("standardize", self.standardize, (True, False))
-        require_choice("cov_type", self.cov_type, ("nonrobust", "HC0", "HC1"))
+        require_choice("cov_type", self.cov_type, COV_TYPES)
         require_choice("weight_type", self.weight_type, ("precision", "frequency"))
         for name in ("reference", "penalty_weights", "bounds"):
             if not isinstance(getattr(self, name), Mapping | None):
@@ -116,6 +127,11 @@ class Options:
         return Coding(
             self.penalised, self.reference, self.penalty_weights, self.bounds, self.provisional
         )
+
+    def covariance_estimator(self, roles: Roles) -> CovarianceEstimator:
+        if roles.cluster is not None:
+            return Clustered(roles.cluster, grouped=bool(roles.keys))
+        return COV_TYPES[self.cov_type]()
 
     def strengths(self, total_weight: float) -> tuple[float, float]:
         """The multipliers of the L1 and L2 penalties in the objective."""

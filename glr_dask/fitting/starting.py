@@ -9,10 +9,10 @@ import numpy as np
 
 from glr_dask.design.coefficients import CoefficientIndex
 from glr_dask.design.design import Design
-from glr_dask.design.levels import check_levels
 from glr_dask.errors import DataError, TooWideError
 from glr_dask.fitting.options import Options
 from glr_dask.fitting.posing import XYMoments
+from glr_dask.fitting.warm_start import WarmStart
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.layout import CONSTANT
 from glr_dask.matrix.working import WorkingMatrix
@@ -21,8 +21,9 @@ from glr_dask.solvers.newton import Newton
 from glr_dask.solvers.penalty import Penalty
 from glr_dask.solvers.problem import Problem
 from glr_dask.solvers.rank import Inverse
-from glr_dask.summaries.derivatives import Derivatives, Detail, Likelihood, Probe, response, run
+from glr_dask.summaries.derivatives import Derivatives, Detail, Likelihood, Probe, response
 from glr_dask.summaries.moments import MAX_WIDTH, Moments
+from glr_dask.summaries.questions import run
 from glr_dask.summaries.survey import Survey
 
 _SAMPLE_PRIOR = 0.05  # A ridge worth this many rows keeps a sample's rare levels finite.
@@ -48,29 +49,21 @@ class Setup:
         survey: Survey,
         design: Design,
         options: Options,
+        terms: CoefficientIndex,
         target: int = 0,
         strengths: tuple[float, float] | None = None,
-        terms: CoefficientIndex | None = None,
     ) -> Setup:
         joint = XYMoments(design, survey.moments)
-        if terms is None:
-            check_levels(design, joint.layout.levels)
-            terms = CoefficientIndex.of(design, joint.layout, options.coding)
         classes = joint.classes
         family = options.family if classes is None else options.family.for_classes(len(classes))
-        if family.couples_outputs and design.roles.offset is not None:
-            raise DataError(
-                f"The target {design.roles.label!r} has three classes or more, and an offset that "
-                "is added to them all has no effect. Leave the offset out, or make it a feature."
-            )
-        likelihood = Likelihood(family, joint.layout, classes)
+        likelihood = Likelihood(family, joint.layout, classes, target)
         intercepts, scale = _null_intercepts(joint, survey, likelihood, target)
 
-        def adapted(problem: Problem) -> Problem:
+        def adapted(problem: Problem, likelihood: Likelihood) -> Problem:
             reach = problem.reach / scale
-            return replace(problem, reach=reach, n_outputs=len(intercepts), target=target)
+            return replace(problem, reach=reach, n_outputs=len(intercepts), likelihood=likelihood)
 
-        problem = adapted(joint.problem(terms, options, strengths))
+        problem = adapted(joint.problem(terms, options, strengths), likelihood)
         weight = np.array([[problem.weight]])
         null = Problem.from_gram(
             CONSTANT, np.zeros(1, int), Penalty.none(1), weight, problem.n_rows
@@ -82,7 +75,7 @@ class Setup:
             problem,
             likelihood,
             stepper,
-            adapted(null),
+            adapted(null, replace(likelihood, layout=CONSTANT)),
             intercepts,
             start,
             survey.likelihood_term,
@@ -95,16 +88,12 @@ class Setup:
             self.null.probe(self.null_start * self.problem.intercept, Detail.EXACT),
         ]
 
-    def warm(self, previous: dict[str, Any] | None) -> np.ndarray | None:
+    def warm(self, start: WarmStart | None) -> np.ndarray | None:
         """The point of an earlier fit's coefficients, matched by the terms' names."""
-        if previous is None or len(previous["coefficients"]) <= self.problem.target:
+        if start is None or not len(self.start):
             return None
-        known = previous["coefficients"][self.problem.target :][: self.problem.n_outputs]
-        if len(known) != self.problem.n_outputs or not len(self.start):
-            return None
-        places = {name: i for i, name in enumerate(previous["terms"])}
-        padded = np.c_[known, np.zeros(len(known))]
-        return self.problem.point(padded[:, [places.get(name, -1) for name in self.terms.names]])
+        known = start.matched(self.terms.names)[self.likelihood.target :][: self.problem.n_outputs]
+        return self.problem.point(known) if len(known) == self.problem.n_outputs else None
 
 
 def _null_intercepts(
@@ -200,7 +189,7 @@ class Pilot:
         fitted = self.rows.times(
             problem.basis.working(inverse.solve(right @ problem.basis.vectors))
         )
-        y = response(self.block, likelihood.family, likelihood.classes, problem.target)
+        y = response(self.block, likelihood.family, likelihood.classes, likelihood.target)
         return self.rows.transposed_times(self.block.weighted(y - fitted))
 
     def fit(self, problem: Problem, start: np.ndarray) -> np.ndarray:
@@ -223,7 +212,7 @@ class Pilot:
         self.tilt = None
         return self.fit(problem, start)
 
-    def _answer(self, probes: list[Probe]) -> list[Derivatives]:
+    def _answer(self, probes: list[Any]) -> list[Derivatives]:
         (probe,), (sums,) = probes, self.setup.likelihood.answer(probes, self.block, self.rows)
         if self.tilt is None:
             return [sums]

@@ -2,26 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import fields
-from importlib import import_module
-from pkgutil import iter_modules
 
-from glr_dask import losses
+from glr_dask.discovery import subclasses_in
 from glr_dask.errors import require_choice
 from glr_dask.losses.loss import Loss
 
-
-def _named_losses() -> Iterator[type[Loss]]:
-    for module in iter_modules(losses.__path__, f"{losses.__name__}."):
-        if module.name != __name__:
-            for value in vars(import_module(module.name)).values():
-                if isinstance(value, type) and issubclass(value, Loss) and "name" in vars(value):
-                    yield value
-
-
-LOSSES = {kind.name: kind for kind in _named_losses()}
-FAMILIES = {name: kind for name, kind in sorted(LOSSES.items()) if kind.is_family}
+LOSSES = subclasses_in("glr_dask.losses", Loss, "name")
+FAMILIES = {name: kind for name, kind in LOSSES.items() if kind.is_family}
 
 
 def make_loss(name: str, link: str | None = None, **parameters: float) -> Loss:

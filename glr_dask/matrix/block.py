@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -80,25 +80,6 @@ class DesignBlock:
             categories=tuple(column.pruned() for column in categories),
         )
 
-    @np.errstate(invalid="ignore")
-    def tallied(self) -> DesignBlock:
-        """Each distinct count or label once, with its total weight: enough for an intercept.
-
-        Other targets, and rows with offsets, stay as they are.
-        """
-        if self.offset is not None or len(self.targets) > 1 or self.n_rows < 10_000:
-            return self
-        codes = self.targets[0].astype(np.intp) if self.label is None else self.label.codes
-        if self.label is None and ((codes != self.targets[0]) | (codes >> 12 != 0)).any():
-            return self
-        totals = np.bincount(codes, self.weight)
-        values = np.flatnonzero(totals)
-        targets = (values.astype(float),) if self.label is None else ()
-        label = self.label and Coded(self.label.levels, values)
-        return DesignBlock(
-            len(values), targets=targets, label=label, weight=totals[values].astype(float)
-        )
-
     def take(self, rows: np.ndarray | slice) -> DesignBlock:
         """The rows at some positions. Levels stay, even if no row has them any more."""
 
@@ -135,8 +116,10 @@ class DesignBlock:
             np.take(column.astype(float, copy=False), rows, out=place, mode="wrap")  # Unbuffered.
         return replace(replace(self, numbers=()).take(rows), numbers=(stack,))
 
-    def by_key(self) -> Iterator[tuple[Any, DesignBlock]]:
-        """The rows of each fold or group. Rows with no key all have the key None."""
+    def by_key(
+        self, wanted: Container[Hashable] | None = None
+    ) -> Iterator[tuple[Hashable, DesignBlock]]:
+        """The rows of each fold or group that is `wanted`. Rows with no key all have the key None."""
         if self.key is None:
             yield None, self
             return
@@ -144,7 +127,7 @@ class DesignBlock:
         ordered = self.gathered(order)
         ends = np.cumsum(counts).tolist()
         for key, count, end in zip(self.key.levels.tolist(), counts.tolist(), ends, strict=True):
-            if count:
+            if count and (wanted is None or key in wanted):
                 yield key, ordered.take(slice(end - count, end))
 
     @staticmethod

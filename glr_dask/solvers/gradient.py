@@ -17,7 +17,8 @@ from glr_dask.solvers.newton import Newton
 from glr_dask.solvers.penalty import Penalty
 from glr_dask.solvers.problem import Problem, Solution
 from glr_dask.solvers.separation import lost_curvature, running_terms
-from glr_dask.summaries.derivatives import Derivatives, Detail, Solver
+from glr_dask.summaries.derivatives import Derivatives, Detail
+from glr_dask.summaries.questions import Solver, ask
 
 _HISTORY_CELLS = 500_000  # Narrow models remember more steps than wide ones: 10 to 60.
 
@@ -81,7 +82,7 @@ class Gradient:
 
 def descend(stepper: Newton | Gradient, problem: Problem, start: np.ndarray) -> Solver[Solution]:
     """Minimise from a point of which nothing is known yet."""
-    (sums,) = yield [problem.probe(start, stepper.first_detail())]
+    sums = yield from ask(problem.probe(start, stepper.first_detail()))
     return (yield from stepper.solve(problem, start, sums))
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from glr_dask.solvers.problem import Problem
-from glr_dask.summaries.derivatives import Derivatives, Detail, Solver
+from glr_dask.summaries.derivatives import Derivatives, Detail
+from glr_dask.summaries.questions import Solver, ask
 
 _MAX_TRIALS = 25
 _SUFFICIENT = 1e-4  # The share of the promised decrease that a step must deliver.
@@ -32,7 +33,7 @@ def search(
     before = problem.objective(point, sums)
     for _ in range(_MAX_TRIALS):
         trial = problem.feasible(point + length * step)
-        (found,) = yield [problem.probe(trial, detail)]
+        found = yield from ask(problem.probe(trial, detail))
         rise = problem.objective(trial, found) - before
         if rise <= _ROUNDING * abs(before) - _SUFFICIENT * length * decrease:
             return trial, found

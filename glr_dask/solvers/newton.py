@@ -11,7 +11,8 @@ from glr_dask.solvers.active_set import DenseCurvature, minimise
 from glr_dask.solvers.linesearch import promised_decrease, search
 from glr_dask.solvers.problem import Problem, Solution
 from glr_dask.solvers.separation import StepWatch, stranded_terms
-from glr_dask.summaries.derivatives import Derivatives, Detail, Probe, Solver
+from glr_dask.summaries.derivatives import Derivatives, Detail, Probe
+from glr_dask.summaries.questions import Solver
 
 _NEAR = 1e-2  # After a step this small, the next pass is likely to be the last.
 _LEAP_GAIN = 5.0  # A corrected step lands as near as a plain one this many times shorter.

@@ -20,7 +20,7 @@ from glr_dask.matrix.layout import WorkingLayout, dense
 from glr_dask.solvers.basis import Basis
 from glr_dask.solvers.penalty import Penalty
 from glr_dask.solvers.rank import Inverse, rounding_noise
-from glr_dask.summaries.derivatives import Derivatives, Detail, Probe
+from glr_dask.summaries.derivatives import Derivatives, Detail, Likelihood, Probe
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Problem:
     noise: np.ndarray | None = None
     inverse: Inverse | None = None
     n_outputs: int = 1
-    target: int = 0
+    likelihood: Likelihood | None = None
 
     @staticmethod
     def from_gram(
@@ -134,7 +134,8 @@ class Problem:
         return point.clip(self.limits.low, self.limits.high)
 
     def probe(self, point: np.ndarray, detail: Detail) -> Probe:
-        return Probe(self.basis.working(self.table(point)), detail, self.target)
+        assert self.likelihood is not None
+        return Probe(self.likelihood, self.basis.working(self.table(point)), detail)
 
     def size(self, step: np.ndarray) -> float:
         """A step's largest change to a standardised coefficient."""

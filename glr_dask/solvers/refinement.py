@@ -14,6 +14,7 @@ from glr_dask.matrix.compensated import Double
 from glr_dask.matrix.layout import WorkingLayout
 from glr_dask.matrix.working import WorkingMatrix
 from glr_dask.solvers.least_squares import LeastSquares
+from glr_dask.summaries.questions import Question
 
 _EPS = np.finfo(float).eps
 _SKETCH = 32
@@ -77,9 +78,17 @@ class Residuals:
     def __add__(self, other: Residuals) -> Residuals:
         return Residuals(self.moments + other.moments, self.squares + other.squares)
 
-    @staticmethod
-    def of(block: DesignBlock, layout: WorkingLayout, weights: Double) -> Residuals:
-        return total(_of_tile(tile, layout, weights) for tile in block.tiles(_TILE_ROWS))
+
+@dataclass(frozen=True, eq=False)
+class SumResiduals(Question[Residuals]):
+    layout: WorkingLayout
+    weights: Double
+
+    name = "refine"
+    reason = "Refinement of rounding error needs every row again: one more pass."
+
+    def answer(self, block: DesignBlock) -> Residuals:
+        return total(_of_tile(tile, self.layout, self.weights) for tile in block.tiles(_TILE_ROWS))
 
 
 def _of_tile(block: DesignBlock, layout: WorkingLayout, weights: Double) -> Residuals:

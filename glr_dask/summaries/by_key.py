@@ -2,37 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Generic, Protocol, TypeVar
 
 from glr_dask.execution.summing import add
 from glr_dask.matrix.block import DesignBlock
-from glr_dask.summaries.moments import Margins, require_room
+from glr_dask.summaries.moments import require_cells
+from glr_dask.summaries.questions import Key, Question
 
 
-def keyed(summarise: Callable[[DesignBlock], Any], block: DesignBlock) -> ByKey:
-    """An ungrouped fit is the case of the one key None."""
-    summaries: dict[Any, Any] = {}
-    for key, rows in block.by_key():
-        summaries[key] = summarise(rows)
-        if len(summaries) == 1 and block.key is not None:
-            _require_room(len(block.key.levels), summaries[key])
-    return ByKey(summaries)
+class Sized(Protocol):
+    @property
+    def n_cells(self) -> int:
+        """How many numbers its square matrix has."""
+
+
+Summary = TypeVar("Summary", bound=Sized)
 
 
 @dataclass(frozen=True, eq=False)
-class ByKey:
-    summaries: dict[Any, Any]
+class ByKey(Generic[Summary]):
+    """A fit that is not split has the one key None."""
 
-    def __add__(self, other: ByKey) -> ByKey:
-        count = len(self.summaries.keys() | other.summaries.keys())
-        for side in (self, other):
-            _require_room(count, next(iter(side.summaries.values())))
-        return ByKey(add(self.summaries, other.summaries))
+    summaries: dict[Key, Summary]
+
+    def __add__(self, other: ByKey[Summary]) -> ByKey[Summary]:
+        both = add(self.summaries, other.summaries)
+        require_cells(len(both), sum(summary.n_cells for summary in both.values()))
+        return ByKey(both)
 
 
-def _require_room(count: int, summary: Any) -> None:
-    moments = getattr(summary, "moments", summary)
-    if count > 1 and not isinstance(moments, Margins):
-        require_room(count, moments.layout.width, "folds or groups")
+@dataclass(frozen=True, eq=False)
+class SummariseByKey(Question[ByKey[Summary]]):
+    question: Question[Summary]
+
+    @property
+    def name(self) -> str:
+        return self.question.name
+
+    def answer(self, block: DesignBlock) -> ByKey[Summary]:
+        summaries: dict[Key, Summary] = {}
+        if block.key is not None:  # The least that they can take, so that a refusal is quick.
+            count = len(block.key.levels)
+            require_cells(count, count * (2 + sum(map(len, block.numbers))) ** 2)
+        n_cells = 0
+        for key, rows in block.by_key():
+            summaries[key] = self.question.answer(rows)
+            n_cells += summaries[key].n_cells
+            require_cells(len(summaries), n_cells)
+        return ByKey(summaries)

@@ -13,11 +13,11 @@ from glr_dask.matrix.indicators import sum_by_code
 from glr_dask.matrix.levels import label
 from glr_dask.matrix.working import WorkingMatrix
 from glr_dask.summaries.derivatives import Likelihood
-from glr_dask.summaries.scores import row_slopes
+from glr_dask.summaries.scores import ScoreProducts, ScoreQuestion, Scores, row_slopes
 
 
 @dataclass(frozen=True, eq=False)
-class ClusterScores:
+class ClusterScores(Scores):
     """Each cluster's summed scores: dense columns, and the others sparsely, output by output.
 
     `clusters` are in no order, and in Arrow's memory: a million Python strings are slow to merge.
@@ -55,8 +55,7 @@ class ClusterScores:
             others = others + sp.csr_array(sum_by_code(places, len(clusters), None)) @ side.others
         return ClusterScores(clusters, dense, others)
 
-    def products(self) -> tuple[np.ndarray, int]:
-        """Σ ss' over the clusters, shaped as `row_products` is, and the number of clusters."""
+    def products(self) -> ScoreProducts:
         count, outputs, n_dense = self.dense.shape
         dense = self.dense.reshape(count, -1)
         cross = self.others.T @ dense
@@ -65,4 +64,10 @@ class ClusterScores:
         )
         first, rest = np.split(np.arange(len(whole)), [outputs * n_dense])
         order = np.hstack([first.reshape(outputs, -1), rest.reshape(outputs, -1)])
-        return whole[np.ix_(order.ravel(), order.ravel())].reshape(order.shape * 2), count
+        matrix = whole[np.ix_(order.ravel(), order.ravel())].reshape(order.shape * 2)
+        return ScoreProducts(matrix, count)
+
+
+class SumClusterScores(ScoreQuestion):
+    def answer(self, block: DesignBlock) -> ClusterScores:
+        return ClusterScores.of(block, self.likelihood, self.weights)

@@ -1,16 +1,12 @@
-"""What an iterative solver asks of the rows, and how a block answers.
-
-A solver is a generator: it yields the probes for the next pass and is sent their sums. It never
-reads data itself, so the solvers of many folds, penalties or groups can share each pass.
-"""
+"""The loss and its derivatives at some coefficients: what each step of a solver asks."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import combinations
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -18,8 +14,9 @@ from glr_dask.execution.summing import add, total
 from glr_dask.losses.loss import Loss
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.gram import Gram
-from glr_dask.matrix.layout import CONSTANT, WorkingLayout
+from glr_dask.matrix.layout import WorkingLayout
 from glr_dask.matrix.working import WorkingMatrix, cache_tiles
+from glr_dask.summaries.questions import Question
 
 _BATCH_CELLS = 1 << 21  # How many values of η to compute with one matrix product.
 
@@ -32,16 +29,6 @@ class Detail(Enum):
     ROUGH = auto()  # float32: good enough to step by
     EXACT = auto()
     FINAL = auto()  # exact, with what standard errors need
-
-
-@dataclass(frozen=True, eq=False)
-class Probe:
-    """Weights (outputs, working columns) to try. With a single column they are an intercept."""
-
-    weights: np.ndarray
-    detail: Detail
-    target: int = 0
-    key: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,35 +51,31 @@ class Derivatives:
             return Derivatives(*map(add, vars(self).values(), vars(other).values()))
 
 
-Result = TypeVar("Result")
-Solver = Generator[list[Probe], list[Any], Result]
+@dataclass(frozen=True, eq=False)
+class Probe(Question[Derivatives]):
+    """The derivatives at some working coefficients, of the shape (outputs, working columns)."""
 
+    likelihood: Likelihood
+    weights: np.ndarray
+    detail: Detail
 
-def run(solver: Solver[Result], answer: Callable[[list[Probe]], list[Any]]) -> Result:
-    """Drive a solver to its end. Each call of `answer` is a pass."""
-    try:
-        probes = next(solver)
-        while True:
-            probes = solver.send(answer(probes))
-    except StopIteration as end:
-        return end.value
+    reason = "Each step of this solver needs every row."
 
+    @property
+    def name(self) -> str:
+        first_order = self.detail in (Detail.NONE, Detail.DIAGONAL)
+        return "gradient-step" if first_order else "newton-step"
 
-def together(solvers: Sequence[Solver[Any]]) -> Solver[list[Any]]:
-    """Several solvers as one, which lasts as many passes as the slowest."""
-    results: list[Any] = [None] * len(solvers)
-    answers: dict[int, Any] = dict.fromkeys(range(len(solvers)))
-    while True:
-        asking = {}
-        for i, answer in answers.items():
-            try:
-                asking[i] = solvers[i].send(answer)
-            except StopIteration as end:
-                results[i] = end.value
-        if not asking:
-            return results
-        sums = iter((yield [probe for probes in asking.values() for probe in probes]))
-        answers = {i: [next(sums) for _ in probes] for i, probes in asking.items()}
+    def answer(self, block: DesignBlock) -> Derivatives:
+        return self.likelihood.answer([self], block)[0]
+
+    @classmethod
+    def answer_all(cls, questions: Sequence[Probe], block: DesignBlock) -> list[Derivatives]:
+        alike: dict[Likelihood, list[Probe]] = {}
+        for probe in questions:
+            alike.setdefault(probe.likelihood, []).append(probe)
+        answers = {owner: iter(owner.answer(probes, block)) for owner, probes in alike.items()}
+        return [next(answers[probe.likelihood]) for probe in questions]
 
 
 def response(
@@ -112,46 +95,23 @@ class Likelihood:
     family: Loss
     layout: WorkingLayout
     classes: np.ndarray | None = None
+    target: int = 0
 
     def answer(
-        self, probes: Sequence[Probe], block: DesignBlock, rows: WorkingMatrix | None = None
-    ) -> list:
-        """The block's `Derivatives` at each probe. `rows` is its matrix, if already built."""
-        if rows is not None:
-            return self._answer_tile(probes, block, rows)
-        intercepts = [probe for probe in probes if probe.weights.shape[1] == 1]  # Need no tiles.
-        others = [probe for probe in probes if probe.weights.shape[1] != 1]
-        answers = self._answer_tile(intercepts, block, None) + total(
-            self._answer_tile(others, tile, None) for tile in cache_tiles(block, self.layout)
-        )
-        found = dict(zip(intercepts + others, answers, strict=True))
-        return [found[probe] for probe in probes]
-
-    def _answer_tile(
-        self, probes: Sequence[Probe], block: DesignBlock, rows: WorkingMatrix | None
-    ) -> list:
-        answers: list[Derivatives | None] = [None] * len(probes)
-        alike: dict[tuple[int, int], list[int]] = {}
-        for i, probe in enumerate(probes):
-            alike.setdefault((probe.weights.shape[1], probe.target), []).append(i)
+        self, probes: Sequence[Probe], block: DesignBlock, matrix: WorkingMatrix | None = None
+    ) -> list[Derivatives]:
+        """The block's `Derivatives` at each probe. Its `matrix` may be built already."""
+        if matrix is None:
+            tiles = cache_tiles(block, self.layout)
+            return total(self.answer(probes, t, WorkingMatrix.of(t, self.layout)) for t in tiles)
+        y = response(block, self.family, self.classes, self.target)
+        size = max(1, _BATCH_CELLS // y.size)
+        batches = (probes[start : start + size] for start in range(0, len(probes), size))
         with np.errstate(all="ignore"):  # A step too far gives an infinite loss, and is retried.
-            for (width, target), members in alike.items():
-                own = block.tallied() if width == 1 else block
-                if width == 1:
-                    matrix = WorkingMatrix.of(own, CONSTANT)
-                else:
-                    matrix = rows = rows or WorkingMatrix.of(block, self.layout)
-                y = response(own, self.family, self.classes, target)
-                batch = max(1, _BATCH_CELLS // y.size)
-                for start in range(0, len(members), batch):
-                    some = members[start : start + batch]
-                    found = self._answer_batch(own, matrix, y, [probes[i] for i in some])
-                    for i, derivatives in zip(some, found, strict=True):
-                        answers[i] = derivatives
-        return answers
+            return [sums for some in batches for sums in self._answer_batch(block, matrix, y, some)]
 
     def _answer_batch(
-        self, block: DesignBlock, matrix: WorkingMatrix, y: np.ndarray, probes: list[Probe]
+        self, block: DesignBlock, matrix: WorkingMatrix, y: np.ndarray, probes: Sequence[Probe]
     ) -> list[Derivatives]:
         etas = matrix.times(np.concatenate([probe.weights for probe in probes]))
         if block.offset is not None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import comb
 
 import numpy as np
@@ -15,7 +15,8 @@ from glr_dask.matrix.indicators import sum_by_code
 from glr_dask.matrix.layout import WorkingLayout, WorkingShape
 from glr_dask.matrix.levels import positions, union
 from glr_dask.matrix.working import WorkingMatrix
-from glr_dask.summaries.moments import Moments, require_finite, require_room
+from glr_dask.summaries.moments import Moments, require_cells, require_finite
+from glr_dask.summaries.questions import Key, Question
 
 _SLICE_CELLS = 1 << 19  # Groups are worked on in slices, to keep the temporaries small.
 
@@ -47,7 +48,7 @@ class GroupMoments:
         """Pad each group to whole tiles of rows, so that one batched product serves all."""
         assert block.key is not None
         keys, (order, counts) = block.key.levels, block.key.runs()
-        require_room(len(keys), shape.n_dense, "groups")
+        require_cells(len(keys), len(keys) * shape.n_dense**2)
         height = int(np.clip(block.n_rows // len(keys) // 2, 2, 128))
         tiles = -(-counts // height)
         owner = np.repeat(np.arange(len(keys)), tiles)
@@ -77,7 +78,7 @@ class GroupMoments:
 
     def __add__(self, other: GroupMoments) -> GroupMoments:
         keys, size = union(self.keys, other.keys), self.shape.n_dense
-        require_room(len(keys), size, "groups")
+        require_cells(len(keys), len(keys) * size**2)
         sides = [(side, positions(side.keys, keys)) for side in (self, other)]
         weights, n_rows = np.zeros(len(keys)), np.zeros(len(keys), int)
         centres = np.zeros((len(keys), self.centres.shape[1]))
@@ -94,9 +95,38 @@ class GroupMoments:
                 triangles[places[part]] += _upper(moved.square)
         return GroupMoments(self.shape, keys, centres, triangles, n_rows)
 
-    def __getitem__(self, group: int) -> Moments:
-        layout = WorkingLayout(self.shape, (), self.centres[group])
-        return Moments(layout, Gram(self.squares(group)), int(self.n_rows[group]))
+
+@dataclass(frozen=True, eq=False)
+class EachGroup(Mapping[Key, Moments]):
+    """A stack as the moments of each group, which are made only when asked for."""
+
+    stack: GroupMoments
+
+    @cached_property
+    def _places(self) -> dict[Key, int]:
+        return {key: place for place, key in enumerate(self.stack.keys.tolist())}
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self.stack.keys)
+
+    def __getitem__(self, key: Key) -> Moments:
+        group = self._places[key]
+        layout = WorkingLayout(self.stack.shape, (), self.stack.centres[group])
+        return Moments(layout, Gram(self.stack.squares(group)), int(self.stack.n_rows[group]))
+
+
+@dataclass(frozen=True, eq=False)
+class SumGroupMoments(Question[GroupMoments]):
+    """The moments of [X, y], whose shape is given, in each group."""
+
+    shape: WorkingShape
+    name = "moments"
+
+    def answer(self, block: DesignBlock) -> GroupMoments:
+        return GroupMoments.of(block.with_targets_as_columns(), self.shape)
 
 
 def _upper(squares: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from glr_dask.matrix.gram import Gram
 from glr_dask.matrix.layout import WorkingLayout, WorkingShape, dense
 from glr_dask.matrix.levels import union
 from glr_dask.matrix.working import WorkingMatrix, cache_tiles
+from glr_dask.summaries.questions import Question
 
 MAX_WIDTH = 6_000
 """The most columns of a square matrix, which then takes 288 MB."""
@@ -69,6 +70,10 @@ class Moments:
     @property
     def weight(self) -> float:
         return float(self.gram.square[0, 0])
+
+    @property
+    def n_cells(self) -> int:
+        return self.layout.width**2
 
     def __add__(self, other: Moments) -> Moments:
         share = other.weight / (self.weight + other.weight)
@@ -134,6 +139,10 @@ class Margins:
         require_finite(squares, shape)
         return Margins(layout, means, squares, weight, block.n_rows)
 
+    @property
+    def n_cells(self) -> int:
+        return self.layout.width
+
     def __add__(self, other: Margins) -> Margins:
         weight = self.weight + other.weight
         share = other.weight / weight
@@ -189,9 +198,22 @@ MAX_CELLS = 60_000_000
 """The most cells, 480 MB, in the square matrices of all folds or groups together."""
 
 
-def require_room(count: int, width: int, what: str) -> None:
-    if count * width**2 > MAX_CELLS:
+def require_cells(count: int, n_cells: int) -> None:
+    """Of `count` folds or groups."""
+    if count > 1 and n_cells > MAX_CELLS:
         raise TooManyError(
-            f"{count:,} {what} or more, of {width:,} columns each, need more memory than the "
-            f"limit: {what} x columns² may not pass {MAX_CELLS:,}. Use fewer {what} or features."
+            f"{count:,} folds or groups or more, of about {(n_cells / count) ** 0.5:,.0f} columns "
+            f"each, need more memory than the limit: their number x columns² may not pass "
+            f"{MAX_CELLS:,}. Use fewer of them, or fewer features."
         )
+
+
+@dataclass(frozen=True, eq=False)
+class SumMoments(Question[Moments]):
+    """The moments of [X, y], whose shape is given."""
+
+    shape: WorkingShape
+    name = "moments"
+
+    def answer(self, block: DesignBlock) -> Moments:
+        return Moments.of(block.with_targets_as_columns(), self.shape)

@@ -12,6 +12,7 @@ from glr_dask.losses.loss import Loss
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.layout import WorkingShape
 from glr_dask.summaries.moments import Margins, Moments
+from glr_dask.summaries.questions import Question
 
 MAX_CLASSES = 1_000
 
@@ -30,6 +31,10 @@ class Survey:
     exposure: float
     sample: tuple[DesignBlock, ...] = ()
 
+    @property
+    def n_cells(self) -> int:
+        return self.moments.n_cells
+
     def __add__(self, other: Survey) -> Survey:
         return Survey(
             self.moments + other.moments,  # type: ignore[operator]
@@ -40,7 +45,7 @@ class Survey:
 
 
 @dataclass(frozen=True, eq=False)
-class Surveyor:
+class Surveyor(Question[Survey]):
     """With no width `limit`, only margins are kept. `sampling` scales the sample's size."""
 
     shape: WorkingShape
@@ -48,12 +53,13 @@ class Surveyor:
     frequency: bool
     limit: int | None
     sampling: float = 0.0
+    name = "survey"
 
-    def __call__(self, block: DesignBlock) -> Survey:
+    def answer(self, block: DesignBlock) -> Survey:
         least_squares = self.family.least_squares
         joint = (block if least_squares else replace(block, offset=None)).with_targets_as_columns()
         if block.label is not None:
-            _require_classes(joint.categories[-1].levels)
+            require_labels(joint.categories[-1].levels)
         limit = self.limit
         moments = (
             Margins.of(joint, self.shape) if limit is None else Moments.of(joint, self.shape, limit)
@@ -68,8 +74,7 @@ class Surveyor:
             return 0.0
         if block.weight is not None and not self.frequency:
             return float(self.family.likelihood_term(block.targets[0], block.weight).sum())
-        rows = replace(block, offset=None).tallied()
-        return float(rows.weighted(self.family.likelihood_term(rows.targets[0], 1.0)).sum())
+        return float(block.weighted(self.family.likelihood_term(block.targets[0], 1.0)).sum())
 
     def sample(self, block: DesignBlock) -> tuple[DesignBlock, ...]:
         """One row from each of some equal runs, weighted to stand for its run."""
@@ -82,10 +87,10 @@ class Surveyor:
         rows = (np.arange(count) + np.random.default_rng(block.n_rows).random(count)) * run
         sample = block.gathered(rows.astype(np.intp))
         weight = sample.weighted(np.full(count, run))
-        return (replace(sample, weight=weight, key=None, cluster=None),)
+        return (replace(sample, weight=weight, key=None, cluster=None, clusters=()),)
 
 
-def _require_classes(labels: np.ndarray) -> None:
+def require_labels(labels: np.ndarray) -> None:
     if labels.dtype == float and (labels % 1).any() or len(labels) > MAX_CLASSES:
         raise DataError(
             f"Unknown label type: the target is continuous, or has over {MAX_CLASSES:,} classes. "

@@ -7,35 +7,25 @@ sums of every training set at that point, and the first step of each fold's fit 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
+from glr_dask.design.coefficients import CoefficientIndex
 from glr_dask.design.design import Design
 from glr_dask.execution.summing import total
-from glr_dask.fitting.dataset import Dataset
-from glr_dask.fitting.inference import Fit
-from glr_dask.fitting.iterative import describe, pass_name, survey
+from glr_dask.fitting.method import FoldSummaries, Path
 from glr_dask.fitting.options import Options
 from glr_dask.fitting.starting import Pilot, Setup
-from glr_dask.fitting.validation import Choice, alpha_grid, choose, complements, sorted_folds
-from glr_dask.matrix.block import DesignBlock
+from glr_dask.fitting.warm_start import WarmStart
 from glr_dask.models.model import Validation
 from glr_dask.solvers.gradient import descend
 from glr_dask.solvers.newton import Newton
 from glr_dask.solvers.problem import Problem, Solution
 from glr_dask.solvers.rank import Inverse
-from glr_dask.summaries.derivatives import (
-    Derivatives,
-    Detail,
-    Likelihood,
-    Probe,
-    Solver,
-    run,
-    together,
-)
+from glr_dask.summaries.derivatives import Derivatives
 from glr_dask.summaries.moments import MAX_CELLS
+from glr_dask.summaries.questions import ForEachKey, Solver, ask, together
 from glr_dask.summaries.survey import Survey
 
 _MAX_BATCH = 25  # Alphas that share passes. The next batch starts from where this one ended.
@@ -51,67 +41,39 @@ class _Path:
     starts: list[np.ndarray] | None
 
 
-def validate_iteratively(dataset: Dataset, options: Options) -> tuple[Fit, Choice]:
-    assert options.search is not None
-    design, ask = dataset.design, partial(_answer_by_fold, dataset)
-    largest = 0.0
-    if not np.ndim(options.search.alphas):  # The grid starts from the slope at the null model.
-        unit = survey(dataset, options, partial(_unit_setup, design, options), sample=False)
-        largest = run(_largest_useful_l1(unit), partial(ask, unit.likelihood))
-    paths, fold_weights = survey(dataset, options, partial(_prepare, design, options, largest))
+def follow(
+    design: Design,
+    options: Options,
+    folds: FoldSummaries[Survey],
+    terms: CoefficientIndex,
+    alphas: np.ndarray,
+    start: WarmStart | None,
+) -> Solver[Path]:
+    strengths, layout = (options.l1_ratio, 1 - options.l1_ratio), folds.whole.moments.layout
 
-    first = paths[0].whole
-    null = _on_folds(_null_loss(first), None, {})
-    solver = together([null, _in_turn([_follow(path) for path in paths])])
-    null_loss, results = run(solver, partial(ask, first.likelihood))
-    candidates = [
-        Validation(
-            path.alphas,
-            np.concatenate(
-                [path.whole.problem.coefficients(solution.point) for solution, _, _ in rows]
-            ),
-            2 * np.array([losses for _, losses, _ in rows]) / fold_weights,
-        )
-        for path, rows in zip(paths, results, strict=True)
-    ]
-    winner, choice = choose(options, candidates)
-    setup, solution = paths[winner].whole, results[winner][choice.index][0]
-    fit = describe(
-        replace(setup, problem=_at(setup.problem, choice.options.alpha)), solution, null_loss
-    )
-    converged = fit.converged and all(done for rows in results for _, _, done in rows)
-    return replace(fit, converged=converged), choice
+    def pose(survey: Survey) -> Setup:
+        survey = replace(survey, moments=survey.moments.moved(layout))
+        return Setup.of(survey, design, options, terms, strengths=strengths)
 
-
-def _unit_setup(design: Design, options: Options, surveys: dict[Any, Survey]) -> Setup:
-    return Setup.of(total(surveys.values()), design, options, strengths=(1.0, 0.0))
-
-
-def _prepare(
-    design: Design, options: Options, largest: float, surveys: dict[Any, Survey]
-) -> tuple[list[_Path], np.ndarray]:
-    assert options.search is not None
-    surveys = sorted_folds(surveys)
-    whole = total(surveys.values())
-    layout, paths = whole.moments.layout, []
-    rests = [
-        replace(s, moments=s.moments.moved(layout)) for s in complements(list(surveys.values()))
-    ]
-    for l1_ratio in options.search.l1_ratios:
-        pose = partial(Setup.of, design=design, options=options, strengths=(l1_ratio, 1 - l1_ratio))
-        setup, alphas = pose(whole), alpha_grid(options.search, l1_ratio, largest)
-        training = {
-            k: pose(s, terms=setup.terms).problem for k, s in zip(surveys, rests, strict=True)
-        }
-        starts = None
-        if Pilot.is_useful(setup, whole):
-            pilot, starts = Pilot(setup, whole, design), [setup.start]
-            for alpha in alphas:
-                problem = _at(setup.problem, alpha)
-                starts.append(pilot.fit(problem, problem.feasible(starts[-1])))
-            setup = pilot.tuned_setup()
-        paths.append(_Path(setup, training, alphas, starts and starts[1:]))
-    return paths, np.array([each.moments.weight for each in surveys.values()])
+    setup, starts = pose(folds.whole), None
+    training = {
+        fold: replace(pose(survey).problem, likelihood=setup.likelihood)
+        for fold, survey in folds.training.items()
+    }
+    if start is not None:
+        points = (setup.warm(start.near_alpha(alpha)) for alpha in alphas)
+        starts = [setup.start if point is None else point for point in points]
+    elif Pilot.is_useful(setup, folds.whole):
+        pilot, starts = Pilot(setup, folds.whole, design), [setup.start]
+        for alpha in alphas:
+            problem = _at(setup.problem, alpha)
+            starts.append(pilot.fit(problem, problem.feasible(starts[-1])))
+        setup, starts = pilot.tuned_setup(), starts[1:]
+    rows = yield from _follow(_Path(setup, training, alphas, starts))
+    path = np.concatenate([setup.problem.coefficients(solution.point) for solution, _, _ in rows])
+    weights = np.array([survey.moments.weight for survey in folds.held_out.values()])
+    deviances = 2 * np.array([losses for _, losses, _ in rows]) / weights
+    return Path(Validation(alphas, path, deviances), all(done for _, _, done in rows))
 
 
 def _at(problem: Problem, alpha: float) -> Problem:
@@ -123,20 +85,6 @@ def _at(problem: Problem, alpha: float) -> Problem:
     return replace(problem, penalty=penalty)
 
 
-def _answer_by_fold(dataset: Dataset, likelihood: Likelihood, probes: list[Probe]) -> list[Any]:
-    """One pass. Each probe is answered by a dict from fold to `Derivatives`."""
-    sums = dataset.reduce(pass_name(probes), partial(_answer_block, likelihood, probes))
-    return [
-        {fold: answers[i] for fold, answers in sorted(sums.items())} for i in range(len(probes))
-    ]
-
-
-def _answer_block(
-    likelihood: Likelihood, probes: list[Probe], block: DesignBlock
-) -> dict[Any, Any]:
-    return {fold: likelihood.answer(probes, rows) for fold, rows in block.by_key()}
-
-
 def _without(fold: Any, by_fold: dict[Any, Derivatives]) -> Derivatives:
     return total(sums for other, sums in by_fold.items() if other != fold)
 
@@ -146,7 +94,7 @@ def _on_folds(solver: Solver[Any], held_out: Any, latest: dict[Any, Derivatives]
     try:
         probes = next(solver)
         while True:
-            (by_fold,) = yield probes
+            by_fold = yield from ask(ForEachKey(probes[0]))
             for fold, sums in by_fold.items():
                 known = latest.get(fold, sums)
                 curvature = sums.curvature or known.curvature
@@ -155,27 +103,6 @@ def _on_folds(solver: Solver[Any], held_out: Any, latest: dict[Any, Derivatives]
             probes = solver.send([_without(held_out, by_fold)])
     except StopIteration as end:
         return end.value
-
-
-def _in_turn(solvers: list[Solver[Any]]) -> Solver[list[Any]]:
-    results = []
-    for solver in solvers:
-        results.append((yield from solver))
-    return results
-
-
-def _null_loss(setup: Setup) -> Solver[float]:
-    if not setup.problem.intercept:
-        (sums,) = yield [setup.null.probe(0 * setup.null_start, Detail.NONE)]
-        return sums.loss
-    return (yield from descend(setup.null_stepper, setup.null, setup.null_start)).loss(setup.null)
-
-
-def _largest_useful_l1(setup: Setup) -> Solver[float]:
-    held = replace(setup.problem, penalty=setup.problem.penalty.holding_l1_at_zero())
-    solver = descend(setup.stepper, held, held.feasible(setup.start))
-    solution = yield from _on_folds(solver, None, {})
-    return setup.problem.limits.largest_useful_l1(held.slope(solution.probed, solution.last))
 
 
 def _follow(path: _Path) -> Solver[list[tuple[Solution, list[float], bool]]]:
@@ -220,7 +147,7 @@ def _one_alpha(
 def _guarded(setup: Setup, problem: Problem, start: np.ndarray) -> Solver[Solution]:
     """Descend from a start, or from the null model should that go wrong."""
     start, is_null = problem.feasible(start), start is setup.start
-    (sums,) = yield [problem.probe(start, setup.stepper.first_detail())]
+    sums = yield from ask(problem.probe(start, setup.stepper.first_detail()))
     if np.isfinite(problem.objective(start, sums)):
         solution = yield from setup.stepper.solve(problem, start, sums)
         if solution.converged or is_null:

@@ -1,0 +1,36 @@
+"""Which methods may fit a model, the cheapest first."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from dataclasses import replace
+from typing import Any
+
+from glr_dask.design.design import Design
+from glr_dask.fitting.closed_form import ClosedForm
+from glr_dask.fitting.combinations import Feature, refusal
+from glr_dask.fitting.head_start import HeadStart
+from glr_dask.fitting.method import Method
+from glr_dask.fitting.options import Options
+from glr_dask.fitting.steps import Steps
+from glr_dask.summaries.moments import MAX_WIDTH
+
+_WIDE_SPARSE = 2_000  # From here, gradient steps beat a square matrix that no inference needs.
+
+
+def methods_for(design: Design, options: Options, features: Set[Feature]) -> list[Method[Any]]:
+    """Levels are known only once rows are read, so a method may fail and leave it to the next."""
+    if options.method is not None:
+        return [options.method(design, options)]
+    solvers = [options.solver]
+    if options.solver == "auto":
+        solvers = ["normal" if options.family.least_squares else "newton"]
+        if Feature.GROUPS not in features and not refusal({*features, Feature.GRADIENT}):
+            limit = _WIDE_SPARSE if design.shape.sparse and options.penalised else MAX_WIDTH
+            solvers = [*solvers[: design.joint_shape.n_numeric <= limit], "gradient"]
+    kinds: dict[str, list[type[Method[Any]]]] = {
+        "normal": [ClosedForm],
+        "newton": [HeadStart, Steps],
+        "gradient": [Steps],
+    }
+    return [kind(design, replace(options, solver=name)) for name in solvers for kind in kinds[name]]

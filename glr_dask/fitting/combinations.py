@@ -1,0 +1,98 @@
+"""Which features of a fit combine. Any other pair is refused before a row is read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from enum import Enum
+from itertools import combinations
+
+from glr_dask.design.design import Design
+from glr_dask.fitting.options import Options
+
+
+class Feature(Enum):
+    """Each as a message names it."""
+
+    OTHER_LOSS = "a model other than least squares"
+    STEPS = 'solver="newton"'
+    GRADIENT = 'solver="gradient"'
+    PENALTY = "a penalty"
+    BOUNDS = "bounds"
+    NORM_LIMITS = "max_l1 or max_l2_squared"
+    FOLDS = "cross-validation"
+    GROUPS = "PerGroup"
+    TARGETS = "several targets"
+    BALANCED = 'class_weight="balanced"'
+    SANDWICH = "robust or clustered errors"
+    REFINE = "refine=True"
+    NO_ROWS = "statistics or partial_fit"
+
+
+# Each feature, and those of the features above it with which it works.
+_TABLE = """
+OTHER_LOSS
+STEPS        OTHER_LOSS
+GRADIENT     OTHER_LOSS
+PENALTY      OTHER_LOSS STEPS GRADIENT
+BOUNDS       OTHER_LOSS STEPS GRADIENT PENALTY
+NORM_LIMITS  BOUNDS
+FOLDS        OTHER_LOSS STEPS GRADIENT PENALTY BOUNDS
+GROUPS       OTHER_LOSS STEPS GRADIENT PENALTY BOUNDS
+TARGETS      STEPS GRADIENT PENALTY BOUNDS
+BALANCED     OTHER_LOSS STEPS GRADIENT PENALTY BOUNDS FOLDS
+SANDWICH     OTHER_LOSS STEPS GROUPS TARGETS BALANCED
+REFINE       OTHER_LOSS STEPS GRADIENT PENALTY BOUNDS NORM_LIMITS FOLDS GROUPS TARGETS \
+             BALANCED SANDWICH
+NO_ROWS      PENALTY BOUNDS NORM_LIMITS TARGETS
+"""
+_COMBINE = {
+    frozenset({Feature[name], Feature[other]})
+    for name, *others in map(str.split, _TABLE.strip().splitlines())
+    for other in others
+}
+
+# What to do instead. The later feature of a refused pair speaks.
+_ADVICE = {
+    Feature.NORM_LIMITS: "ConstrainedRegression is solved on the statistics: leave the other out.",
+    Feature.FOLDS: "Cross-validate an ElasticNetCV or a GLMCV instead.",
+    Feature.GROUPS: "PerGroup needs a glr_dask estimator with a fixed penalty, or none.",
+    Feature.TARGETS: "This model takes one target: fit a model for each.",
+    Feature.BALANCED: "To balance the classes, give a factor for each label, or a weight column.",
+    Feature.SANDWICH: (
+        "Robust and clustered errors need a model with no penalty and no bounds, and a solver "
+        'other than "gradient".'
+    ),
+    Feature.NO_ROWS: "That needs the rows again, which are not kept. Call fit on the data instead.",
+}
+
+
+def features_of(design: Design, options: Options) -> set[Feature]:
+    present = {
+        Feature.OTHER_LOSS: not options.family.least_squares,
+        Feature.STEPS: options.solver == "newton",
+        Feature.GRADIENT: options.solver == "gradient",
+        Feature.PENALTY: options.penalised,
+        Feature.BOUNDS: bool(options.bounds),
+        Feature.NORM_LIMITS: options.norm_limits is not None,
+        Feature.FOLDS: options.search is not None,
+        Feature.TARGETS: len(design.roles.targets) > 1,
+        Feature.BALANCED: options.class_weight == "balanced",
+        Feature.SANDWICH: options.covariance_estimator(design.roles).needs_rows,
+        Feature.REFINE: options.refine is True,
+    }
+    return {feature for feature, is_present in present.items() if is_present}
+
+
+def refusal(features: Iterable[Feature]) -> str | None:
+    """Why some features cannot be used together, if they cannot."""
+    present = set(features)
+    for later, earlier in combinations([f for f in reversed(Feature) if f in present], 2):
+        if frozenset({earlier, later}) not in _COMBINE:
+            advice = _ADVICE.get(later, "Leave one of them out.")
+            return f"A fit cannot combine {later.value} with {earlier.value}. {advice}"
+    return None
+
+
+def require_combination(features: Iterable[Feature]) -> None:
+    if reason := refusal(features):
+        raise ValueError(reason)

@@ -1,0 +1,123 @@
+"""The one pipeline of every fit: learn the terms, summarise, solve, take the covariance."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+
+from glr_dask.design.coefficients import CoefficientIndex
+from glr_dask.design.encoding import Tally
+from glr_dask.design.levels import check_levels
+from glr_dask.errors import TooWideError
+from glr_dask.execution.tuning import tuned
+from glr_dask.fitting.choosing import methods_for
+from glr_dask.fitting.classes import balance_classes, require_classes
+from glr_dask.fitting.closed_form import ClosedForm
+from glr_dask.fitting.combinations import Feature, features_of, require_combination
+from glr_dask.fitting.dataset import Dataset, with_tally
+from glr_dask.fitting.method import Method, Summary, UnsuitableError
+from glr_dask.fitting.options import Options
+from glr_dask.fitting.splits import WHOLE, Split
+from glr_dask.fitting.statistics import Statistics
+from glr_dask.fitting.warm_start import WarmStart
+from glr_dask.matrix.layout import WorkingLayout
+from glr_dask.matrix.levels import union
+from glr_dask.models.model import Model
+from glr_dask.summaries.moments import Moments, SumMoments
+from glr_dask.summaries.questions import Answerer, Key, run
+
+_LONG_SOLVE = 1_000  # From this many coefficients, a solve is worth several BLAS threads.
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """The model and, where it came from them alone, its statistics."""
+
+    model: Model
+    statistics: Statistics | None = None
+
+
+def fit_model(dataset: Dataset, options: Options, split: Split, start: WarmStart | None) -> Outcome:
+    features = features_of(dataset.design, options) | split.features
+    require_combination(features)
+    if Feature.BALANCED in features:
+        balance_classes(dataset)
+    *preferred, last = methods_for(dataset.design, options, features)
+    for method in preferred:
+        try:
+            return _fit_by(method, dataset, split, start)
+        except (TooWideError, UnsuitableError):
+            continue
+    return _fit_by(last, dataset, split, start)
+
+
+def _fit_by(
+    method: Method[Summary], dataset: Dataset, split: Split, start: WarmStart | None
+) -> Outcome:
+    design, options = method.design, method.options
+    if method.takes_steps or features_of(design, options) & {Feature.SANDWICH, Feature.REFINE}:
+        dataset.expect_passes()
+    if method.takes_steps:
+        start = start or dataset.last_coefficients()
+    summaries = method.summarise(dataset, start is not None)
+    model = _solve(method, summaries, split, start, dataset.answer)
+    if method.takes_steps and (latest := WarmStart.of(model)):
+        dataset.keep_coefficients(latest)
+
+    # Folds and clusters play no part in prediction.
+    roles = replace(design.roles, cluster=None, keys=design.roles.keys if model.groups else ())
+    model = replace(model, design=replace(design, roles=roles), report=dataset.report(model.report))
+    moments = summaries.get(None)
+    if not isinstance(moments, Moments):
+        return Outcome(model)
+    return Outcome(model, Statistics(design, moments, dataset.tally or Tally(), options.family))
+
+
+def _solve(
+    method: Method[Summary],
+    summaries: Mapping[Key, Summary],
+    split: Split,
+    start: WarmStart | None,
+    answer: Answerer,
+) -> Model:
+    """All that follows the first pass. Every check of the levels and classes is made here."""
+    design, options = method.design, method.options
+    joint = _with_all_levels(method, summaries)
+    layout = joint.narrowed(design.shape)
+    check_levels(design, layout.levels)
+    if design.roles.label is not None:
+        require_classes(joint.levels[-1], design.roles, options)
+    terms = CoefficientIndex.of(design, layout, options.coding)
+    # After a short solve, idle BLAS threads would spin, and take the cores from the next pass.
+    is_long = len(terms.names) >= _LONG_SOLVE and options.solver != "gradient"
+    with nullcontext() if is_long else tuned():
+        return run(split.fit(method, summaries, joint, terms, start), answer)
+
+
+def _with_all_levels(method: Method[Summary], summaries: Mapping[Key, Summary]) -> WorkingLayout:
+    """The layout of [X, y] with the levels and classes of all folds or groups."""
+    first = method.moments(next(iter(summaries.values()))).moments.layout
+    if not first.levels:
+        return first
+    found = [method.moments(summary).moments.layout.levels for summary in summaries.values()]
+    while len(found) > 1:  # In pairs, or the time would grow with the square of their number.
+        merged = [tuple(map(union, a, b)) for a, b in zip(found[::2], found[1::2], strict=False)]
+        found = merged + found[2 * len(merged) :]
+    return replace(first, levels=found[0])
+
+
+def gather_statistics(dataset: Dataset) -> Statistics:
+    moments = dataset.ask(SumMoments(dataset.design.joint_shape))
+    family = dataset.encoder.family
+    assert family is not None
+    return Statistics(dataset.design, moments, dataset.tally or Tally(), family)
+
+
+def fit_statistics(statistics: Statistics, options: Options) -> Model:
+    """Fit with no rows at hand. The statistics are already narrowed to the model's terms."""
+    require_combination({*features_of(statistics.design, options), Feature.NO_ROWS})
+    assert statistics.moments is not None
+    method = ClosedForm(statistics.design, options, has_rows=False)
+    model = _solve(method, {None: statistics.moments}, WHOLE, None, lambda _: [])
+    return replace(model, report=with_tally(model.report, statistics.tally))

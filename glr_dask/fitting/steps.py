@@ -1,0 +1,96 @@
+"""Fits by steps: a survey pass, a start from its sample, then one pass for each step."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from glr_dask.design.coefficients import CoefficientIndex
+from glr_dask.errors import TooWideError
+from glr_dask.fitting import steps_path
+from glr_dask.fitting.dataset import Dataset
+from glr_dask.fitting.descent import descend_with_null, with_penalty
+from glr_dask.fitting.method import FoldSummaries, Method, Path
+from glr_dask.fitting.posing import XYMoments
+from glr_dask.fitting.starting import Pilot, Setup
+from glr_dask.fitting.warm_start import WarmStart
+from glr_dask.inference.fit import Fit
+from glr_dask.solvers.gradient import descend
+from glr_dask.summaries.by_key import SummariseByKey
+from glr_dask.summaries.moments import MAX_WIDTH
+from glr_dask.summaries.questions import Key, Solver, together
+from glr_dask.summaries.survey import Survey, Surveyor
+
+_NARROW = 500  # Up to this width, even gradient steps can afford a Gram matrix to find aliases.
+
+
+class Steps(Method[Survey]):
+    def summarise(self, dataset: Dataset, warm: bool) -> Mapping[Key, Survey]:
+        shape, options = self.design.joint_shape, self.options
+        is_grouped = self.design.roles.keys and options.search is None
+        samples = dataset.takes_samples and options.solver == "newton" and not (warm or is_grouped)
+
+        def survey(limit: int | None) -> Mapping[Key, Survey]:
+            surveyor = Surveyor(shape, options.family, options.frequency, limit, float(samples))
+            return dataset.summary(SummariseByKey(surveyor), [options.frequency, limit]).summaries
+
+        if options.solver == "newton":
+            return survey(MAX_WIDTH)
+        try:
+            return survey(_NARROW if shape.n_numeric <= _NARROW else None)
+        except TooWideError:
+            return survey(None)
+
+    def moments(self, summary: Survey) -> XYMoments:
+        return XYMoments(self.design, summary.moments)
+
+    def solve(
+        self, summary: Survey, terms: CoefficientIndex, start: WarmStart | None
+    ) -> Solver[Fit]:
+        targets = range(len(self.design.roles.targets) or 1)
+        fits = yield from together([self._solve_target(summary, terms, start, t) for t in targets])
+        return with_penalty(_joined(fits), self.options)
+
+    def _solve_target(
+        self, survey: Survey, terms: CoefficientIndex, start: WarmStart | None, target: int
+    ) -> Solver[Fit]:
+        setup = Setup.of(survey, self.design, self.options, terms, target)
+        point = setup.warm(start)
+        if point is None and Pilot.is_useful(setup, survey):
+            pilot = Pilot(setup, survey, self.design)
+            point = pilot.fit(setup.problem, setup.start)
+            setup = pilot.tuned_setup()
+        return descend_with_null(setup, setup.start if point is None else point)
+
+    def largest_useful_l1(self, summary: Survey, terms: CoefficientIndex) -> Solver[float]:
+        setup = Setup.of(summary, self.design, self.options, terms, strengths=(1.0, 0.0))
+        held = replace(setup.problem, penalty=setup.problem.penalty.holding_l1_at_zero())
+        solution = yield from descend(setup.stepper, held, held.feasible(setup.start))
+        return setup.problem.limits.largest_useful_l1(held.slope(solution.probed, solution.last))
+
+    def path(
+        self,
+        folds: FoldSummaries[Survey],
+        terms: CoefficientIndex,
+        alphas: np.ndarray,
+        start: WarmStart | None,
+    ) -> Solver[Path]:
+        return steps_path.follow(self.design, self.options, folds, terms, alphas, start)
+
+
+def _joined(fits: list[Fit]) -> Fit:
+    """The fits of several targets as one."""
+    stacked: dict[str, Any] = {
+        name: np.concatenate([getattr(fit, name) for fit in fits])
+        for name in ("coefficients", "working_coefficients", "deviance", "null_deviance", "pearson")
+    }
+    return replace(
+        fits[0],
+        **stacked,
+        breads=fits[0].breads and [bread for fit in fits for bread in fit.breads or ()],
+        n_iter=max(fit.n_iter for fit in fits),
+        converged=all(fit.converged for fit in fits),
+    )

@@ -1,0 +1,1 @@
+"""The estimators of the coefficients' covariance, a file for each."""

@@ -1,0 +1,31 @@
+"""The sandwich: the products of the scores between two inverses of the information."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from glr_dask.inference.fit import Fit, bread
+from glr_dask.summaries.derivatives import Detail, Probe
+from glr_dask.summaries.questions import Question, Solver, ask
+from glr_dask.summaries.scores import Scores
+
+
+def sandwiches(fit: Fit, question: Question[Scores]) -> Solver[tuple[list[np.ndarray], int]]:
+    """A matrix for each target, and the number of clusters, from one pass."""
+    problem, breads = fit.problem, fit.breads or []
+    if fit.likelihood.family.least_squares:
+        scores = yield from ask(question)
+    else:  # The solver's information is from one step before the final coefficients.
+        scores, sums = yield [
+            question,
+            Probe(fit.likelihood, fit.working_coefficients, Detail.FINAL),
+        ]
+        breads = [bread(problem, sums)]
+    meat, project = scores.products(), problem.basis.project
+    outputs = range(len(meat.matrix))
+    if problem.n_outputs > 1:
+        middles = [np.block([[project(meat.matrix[i, :, j]) for j in outputs] for i in outputs])]
+    else:
+        middles = [project(meat.matrix[i, :, i]) for i in outputs]
+    pairs = zip(breads, middles, strict=True)
+    return [outer.solve(outer.solve(middle).T) for outer, middle in pairs], meat.n_clusters
