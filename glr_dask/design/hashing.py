@@ -2,22 +2,39 @@
 
 from __future__ import annotations
 
+import heapq
 import zlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.levels import Coded, label
 from glr_dask.sources.source import RawChunk
+from glr_dask.summaries.questions import Question
 
 
 @dataclass(frozen=True)
 class RandomFolds:
-    """Folds by a hash of each row's place in its file or partition, or of its group."""
+    """Folds by a hash of each row's place in its file or partition, or of its group.
+
+    `placed` gives the folds of some groups, by their labels, in place of the hash.
+    """
 
     count: int
     seed: int
+    placed: Mapping[str, int] | None = None
+
+    def balanced(self, n_rows: Mapping[str, int]) -> RandomFolds:
+        """With each group, the largest first, placed in the fold with the fewest rows so far."""
+        folds, placed = [(0, fold) for fold in range(self.count)], {}
+        groups = sorted(n_rows)
+        np.random.default_rng(self.seed).shuffle(groups)
+        for group in sorted(groups, key=lambda group: -n_rows[group]):
+            filled, placed[group] = folds[0]
+            heapq.heapreplace(folds, (filled + n_rows[group], placed[group]))
+        return replace(self, placed=placed)
 
     def assign(self, chunk: RawChunk, groups: Coded | None) -> Coded:
         if groups is None:
@@ -25,9 +42,12 @@ class RandomFolds:
             # Each run of `count` rows is dealt round the folds, so that none stays empty.
             run, place = np.divmod(np.asarray(chunk.positions, np.uint64), np.uint64(self.count))
             draws = self._mix(run + np.uint64(stream << 32)) + place
+        elif self.placed is not None:
+            places = [self.placed.get(label(level), 0) for level in groups.levels.tolist()]
+            draws = np.array([*places, 0], np.uint64)[groups.codes]
         else:
             draws = self._mix(_hash_by_level(groups))
-        return Coded(np.arange(self.count), (draws % np.uint64(self.count)).astype(np.intp))
+        return Coded(np.arange(self.count), (draws % np.uint64(self.count)).astype(np.int32))
 
     def _mix(self, values: np.ndarray) -> np.ndarray:
         """SplitMix64."""
@@ -35,6 +55,15 @@ class RandomFolds:
         for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
             values = (values ^ (values >> np.uint64(shift))) * np.uint64(factor)
         return values >> np.uint64(16)
+
+
+class CountGroupRows(Question[dict[str, int]]):
+    name = "groups"
+
+    def answer(self, block: DesignBlock) -> dict[str, int]:
+        assert block.key is not None
+        counts = np.bincount(block.key.codes, minlength=len(block.key.levels))
+        return dict(zip(map(label, block.key.levels.tolist()), counts.tolist(), strict=True))
 
 
 def row_checksum(block: DesignBlock) -> int:

@@ -49,9 +49,11 @@ class Estimator(Results):
 
     features: Sequence[str] | None = None
     categorical: Sequence[str] | None = None
-    reference: Mapping[str, Any] | None = None
+    reference: Mapping[str, Any] | str | None = None
     degree: int = 1
     formula: str | None = None
+    absorb: Sequence[str] | None = None
+    min_count: int | None = None
     fit_intercept: bool = True
     missing: str = "error"
     unseen: str = "error"

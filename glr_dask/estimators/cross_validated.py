@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 from glr_dask.design.hashing import RandomFolds
 from glr_dask.estimators.arguments import open_data
 from glr_dask.estimators.base import Penalised, StorePath
 from glr_dask.estimators.gaussian import Regressor
 from glr_dask.estimators.generalised import WithFamily
-from glr_dask.fitting.folds import Folds
+from glr_dask.fitting.folds import MAX_FOLDS, Folds
 from glr_dask.fitting.options import Search, require_number
 from glr_dask.fitting.pipeline import fit_model
 from glr_dask.fitting.statistics import Statistics
@@ -29,7 +30,7 @@ class CrossValidated(Regressor, Penalised):
     alphas: int | Sequence[float] = 100
     cv: int = 5
     rule: str = "min"
-    random_state: int = 0
+    random_state: int | np.random.RandomState | None = 0
 
     _several_targets = False
 
@@ -65,15 +66,19 @@ class CrossValidated(Regressor, Penalised):
             return super().fit(X)
         if folds is not None and groups is not None:
             raise ValueError("Give folds or groups, not both.")
-        require_number(
-            "cv, the number of folds (for your own, pass folds= to fit),", self.cv, 2, whole=True
-        )
-        require_number("random_state", self.random_state, 0, whole=True)
+        what = "cv, the number of folds (for your own, pass folds= to fit),"
+        require_number(what, self.cv, 2, MAX_FOLDS, whole=True)
         source, roles = open_data(X, y, sample_weight, offset, cluster, folds=folds, groups=groups)
-        random = None if folds is not None else RandomFolds(int(self.cv), int(self.random_state))
+        random = None if folds is not None else RandomFolds(int(self.cv), self._seed())
         with self._dataset(source, roles, options, store, random) as dataset:
             outcome = fit_model(dataset, options, Folds(), self._warm_start(self))
         return self._finish(outcome.model, None, started)
+
+    def _seed(self) -> int:
+        if self.random_state is None or isinstance(self.random_state, np.random.RandomState):
+            return int(check_random_state(self.random_state).randint(2**31 - 1))
+        require_number("random_state", self.random_state, 0, whole=True)
+        return int(self.random_state)
 
     @property
     def _validation(self) -> Validation:

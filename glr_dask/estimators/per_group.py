@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
 from glr_dask.design.building import as_names
@@ -37,6 +38,10 @@ class PerGroup(Fitted):
     @property
     def _settings(self) -> Estimator:
         return self.estimator
+
+    def __sklearn_tags__(self) -> Tags:
+        """Scorers ask whether it is a classifier or a regressor."""
+        return get_tags(self.estimator)
 
     def fit(
         self,

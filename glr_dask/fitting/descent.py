@@ -30,8 +30,8 @@ def descend_with_null(
         sums = yield from ask(problem.probe(start, stepper.first_detail()))
     if not np.isfinite(problem.objective(start, sums)):
         raise DataError(
-            f"The {setup.likelihood.family.link.name} link has no valid starting point on this data. "
-            "Check the offset and the bounds, fit an intercept, or use another link."
+            f"The {setup.likelihood.family.link.name} link has no valid starting point on this "
+            "data. Check the offset and the bounds, fit an intercept, or use another link."
         )
 
     solvers = [stepper.solve(problem, start, sums)]

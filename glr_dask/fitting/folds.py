@@ -8,8 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from glr_dask.design.coefficients import CoefficientIndex
-from glr_dask.errors import DataError
+from glr_dask.design.hashing import CountGroupRows
+from glr_dask.errors import DataError, TooManyError
 from glr_dask.execution.summing import complements, total
+from glr_dask.fitting.dataset import Dataset
 from glr_dask.fitting.method import FoldSummaries, Method, Summary
 from glr_dask.fitting.options import Search
 from glr_dask.fitting.splits import Split
@@ -18,11 +20,31 @@ from glr_dask.matrix.layout import WorkingLayout
 from glr_dask.models.model import Model, Validation
 from glr_dask.summaries.questions import Key, Solver
 
+MAX_FOLDS = 10_000
+"""The most folds. Each costs a whole path of fits."""
+
 _GRID_SPAN = 1e-3  # The smallest alpha, as a share of the largest: scikit-learn's `eps`.
 _RIDGE_SPAN = 1e-7  # A ridge has no largest useful alpha, so its grid is longer.
 
 
 class Folds(Split):
+    def summarise(
+        self, method: Method[Summary], dataset: Dataset, warm: bool
+    ) -> Mapping[Key, Summary]:
+        """A hash spreads many groups well. Few groups it may not, so those are placed by size."""
+        summaries, encoder = method.summarise(dataset, warm), dataset.encoder
+        folds = encoder.folds
+        if folds is None or not method.design.roles.keys:
+            return summaries
+        sizes = [method.moments(summary).moments.n_rows for summary in summaries.values()]
+        if len(sizes) == folds.count and min(sizes) * folds.count >= sum(sizes) / 3:
+            return summaries
+        dataset.notes.append("The groups filled the folds unevenly, and were placed by size.")
+        dataset.reencode(replace(encoder, folds=None))
+        groups = dataset.summary(CountGroupRows(), recipe=None)
+        dataset.reencode(replace(encoder, folds=folds.balanced(groups)))
+        return method.summarise(dataset, warm)
+
     def fit(
         self,
         method: Method[Summary],
@@ -56,8 +78,12 @@ def _summaries(by_fold: Mapping[Key, Summary]) -> FoldSummaries[Summary]:
     if len(by_fold) < 2:
         raise DataError(
             "Cross-validation needs rows in at least two folds, but all are in one (1 sample, "
-            "group or fold label, or a few groups that drew the same fold). Give more rows, or "
-            "pass a column of few groups as folds."
+            "group or fold label). Give more rows, or other groups or folds."
+        )
+    if len(by_fold) > MAX_FOLDS:
+        raise TooManyError(
+            f"folds has {len(by_fold):,} values, past the limit of {MAX_FOLDS:,} folds. To keep "
+            "the rows of each value together in a few folds, pass the column as groups."
         )
     held_out = dict(sorted(by_fold.items()))
     training = dict(zip(held_out, complements(list(held_out.values())), strict=True))

@@ -72,7 +72,7 @@ class Options:
     norm_limits: tuple[float, float] | None = None
     search: Search | None = None
     standardize: bool = False
-    reference: Mapping[str, Any] | None = None
+    reference: Mapping[str, Any] | str | None = None
     penalty_weights: Mapping[str, float] | None = None
     bounds: Mapping[str, Any] | None = None
     class_weight: Mapping[Any, float] | str | None = None
@@ -99,7 +99,7 @@ class Options:
         require_choice("standardize", self.standardize, (True, False))
         require_choice("cov_type", self.cov_type, COV_TYPES)
         require_choice("weight_type", self.weight_type, ("precision", "frequency"))
-        for name in ("reference", "penalty_weights", "bounds"):
+        for name in ("reference", "penalty_weights", "bounds")[self.reference == "largest" :]:
             if not isinstance(getattr(self, name), Mapping | None):
                 raise ValueError(f"{name} must be a dict with names for keys, or None.")
         if isinstance(self.class_weight, Mapping):

@@ -60,13 +60,13 @@ def _fit_by(
         dataset.expect_passes()
     if method.takes_steps:
         start = start or dataset.last_coefficients()
-    summaries = method.summarise(dataset, start is not None)
+    summaries = split.summarise(method, dataset, start is not None)
     model = _solve(method, summaries, split, start, dataset.answer)
     if method.takes_steps and (latest := WarmStart.of(model)):
         dataset.keep_coefficients(latest)
 
     # Folds and clusters play no part in prediction.
-    roles = replace(design.roles, cluster=None, keys=design.roles.keys if model.groups else ())
+    roles = replace(design.roles, clusters=(), keys=design.roles.keys if model.groups else ())
     model = replace(model, design=replace(design, roles=roles), report=dataset.report(model.report))
     moments = summaries.get(None)
     if not isinstance(moments, Moments):

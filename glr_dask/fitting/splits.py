@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from glr_dask.design.coefficients import CoefficientIndex
 from glr_dask.fitting.combinations import Feature
+from glr_dask.fitting.dataset import Dataset
 from glr_dask.fitting.method import Method, Summary
 from glr_dask.fitting.warm_start import WarmStart
 from glr_dask.matrix.layout import WorkingLayout
@@ -17,6 +18,11 @@ class Split:
     """One fit to all rows. The other splits override it."""
 
     features: frozenset[Feature] = frozenset()
+
+    def summarise(
+        self, method: Method[Summary], dataset: Dataset, warm: bool
+    ) -> Mapping[Key, Summary]:
+        return method.summarise(dataset, warm)
 
     def fit(
         self,

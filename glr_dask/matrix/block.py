@@ -119,7 +119,7 @@ class DesignBlock:
     def by_key(
         self, wanted: Container[Hashable] | None = None
     ) -> Iterator[tuple[Hashable, DesignBlock]]:
-        """The rows of each fold or group that is `wanted`. Rows with no key all have the key None."""
+        """The rows of each `wanted` fold or group. Rows with no key all have the key None."""
         if self.key is None:
             yield None, self
             return
