@@ -15,7 +15,7 @@ import numpy as np
 from glr_dask.design.design import Design, Term
 from glr_dask.errors import DataError, listing, suggestion
 from glr_dask.matrix.layout import Monomial, WorkingLayout
-from glr_dask.matrix.levels import label, positions
+from glr_dask.matrix.levels import label, labels, positions
 from glr_dask.solvers.penalty import Penalty
 from glr_dask.sources.columns import loose
 
@@ -131,13 +131,15 @@ def cells(
         if isinstance(part, str):
             return [part]
         name, levels = shape.categoricals[part].strip(), layout.levels[part]
-        return [f"{name}[{label(level)}]" for level in levels[kept[part]].tolist()]
+        return [f"{name}[{text}]" for text in labels(levels[kept[part]])]
 
     span = layout.spans[place]
     table = np.arange(span.start, span.stop).reshape(*layout.grid(factor), -1)
     table = table[..., factor.monomials.index(term.monomial)][np.ix_(*kept.values())]
     table = table.transpose([members.index(c) for c in term.categoricals])
-    return list(map(":".join, product(*map(spellings, term.parts)))), table.ravel().tolist()
+    pieces = list(map(spellings, term.parts))
+    names = pieces[0] if len(pieces) == 1 else list(map(":".join, product(*pieces)))
+    return names, table.ravel().tolist()
 
 
 def _references(layout: WorkingLayout, coding: Coding) -> list[int]:
@@ -153,10 +155,9 @@ def _references(layout: WorkingLayout, coding: Coding) -> list[int]:
         c = categoricals.index(name) if name in categoricals else known.index(loose(name))
         (place,) = positions(np.array([label(level)], object), layout.levels[c])
         if place < 0 and not coding.provisional:
-            labels = map(label, layout.levels[c].tolist())
             raise DataError(
                 f"The reference level {level!r} is not among the rows used of column {name!r}. "
-                f"{suggestion(label(level), labels)}"
+                f"{suggestion(label(level), labels(layout.levels[c]))}"
             )
         references[c] = max(int(place), 0)
     return references

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 import scipy.sparse as sp
 
+from glr_dask.design.categories import to_categories
 from glr_dask.design.design import Design
 from glr_dask.design.hashing import RandomFolds, row_checksum
 from glr_dask.design.levels import LevelWatch
@@ -18,13 +19,12 @@ from glr_dask.errors import DataError
 from glr_dask.execution.summing import add, total
 from glr_dask.losses.loss import Loss
 from glr_dask.matrix.block import DesignBlock
-from glr_dask.matrix.levels import Coded, class_key
+from glr_dask.matrix.levels import EXACT_INTEGERS, Coded, class_key
 from glr_dask.sources.columns import (
     Column,
     Kind,
     is_all_missing,
     kind_of,
-    to_categories,
     to_numbers,
     type_of,
 )
@@ -51,11 +51,15 @@ class Tally:
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
-    """A chunk's usable rows. `rows` are their positions in it, unless all are usable."""
+    """A chunk's usable rows. `rows` are their positions in it, unless all are usable.
+
+    `dropped` marks the chunk's rows that lack a value, if any do. Rows of weight 0 are not such.
+    """
 
     block: DesignBlock
     tally: Tally
     rows: np.ndarray | None
+    dropped: np.ndarray | None = None
 
     @property
     def n_rows(self) -> int:
@@ -90,7 +94,7 @@ class Encoder:
             read.sparse(shape.sparse),
             tuple(map(read.category, shape.categoricals)),
             tuple(read.floats(name) for name in roles.targets),
-            None if roles.label is None else read.category(roles.label),
+            None if roles.label is None else Coded.combine([read.category(roles.label)]),
             None if roles.weight is None else read.floats(roles.weight),
             None if roles.offset is None else read.floats(roles.offset),
             cluster=clusters[0] if clusters else None,
@@ -103,6 +107,7 @@ class Encoder:
         if not hopeful or read.missing or block.weight is not None or self.class_weight:
             read.check_strips()
         usable = read.usable()
+        dropped = None if usable is None else ~usable
         n_dropped = 0 if usable is None else chunk.n_rows - int(usable.sum())
         if roles.weight is not None and block.weight is not None:
             read.require(roles.weight, block.weight, ~(block.weight < 0), "weights are 0 or more")
@@ -121,7 +126,9 @@ class Encoder:
         if self.fitting:
             self._watch.check(block)
         checksum = row_checksum(block) if self.checksum else 0
-        return Encoded(block, Tally(block.n_rows, n_dropped, read.missing_counts(), checksum), rows)
+        return Encoded(
+            block, Tally(block.n_rows, n_dropped, read.missing_counts(), checksum), rows, dropped
+        )
 
     @cached_property
     def _watch(self) -> LevelWatch:
@@ -254,8 +261,9 @@ class _Reading:
         return self.coded[name]
 
     def _category(self, name: str) -> Coded:
-        levels, codes = to_categories(self._column(name, as_number=False))
-        if levels.dtype == float and (np.abs(self._checked(name, levels)) > 2**53).any():
+        coded = to_categories(self._column(name, as_number=False))
+        levels, codes = coded.levels, coded.codes
+        if levels.dtype == float and (np.abs(self._checked(name, levels)) >= EXACT_INTEGERS).any():
             problem = "has numbers too long for float64 to tell apart as categories."
             self.refuse(name, f"{problem} Store it as 64-bit integers or as text.")
         if codes.min(initial=0) < 0:

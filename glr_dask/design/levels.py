@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
 import numpy as np
 
 from glr_dask.design.design import Design
 from glr_dask.errors import DataError, listing
 from glr_dask.matrix.block import DesignBlock
+from glr_dask.matrix.levels import Levels, same, union
 
 MAX_UNNAMED_LEVELS = 5_000
 """The most levels of a text column that is a feature only by default."""
@@ -27,19 +27,19 @@ class LevelWatch:
     def __init__(self, design: Design) -> None:
         self.design = design
         names = (name for name in design.shape.categoricals if _is_doubtful(design, name))
-        self.seen: dict[str, set[Any]] = {name: set() for name in names}
+        self.seen: dict[str, Levels] = {name: np.empty(0) for name in names}
 
     def check(self, block: DesignBlock) -> None:
         for name, column in zip(self.design.shape.categoricals, block.categories, strict=True):
             seen = self.seen.get(name)
-            if seen is not None and not seen.issuperset(column.levels):
-                seen.update(column.pruned().levels)
+            if seen is not None and not same(seen, column.levels):
+                self.seen[name] = seen = union(seen, column.pruned().levels)
                 if len(seen) > MAX_UNNAMED_LEVELS:  # A few numerals would prove nothing.
-                    _check(self.design, name, np.array(sorted(seen), object))
+                    _check(self.design, name, seen)
                     self.seen.pop(name, None)
 
 
-def check_levels(design: Design, levels: tuple[np.ndarray, ...]) -> None:
+def check_levels(design: Design, levels: tuple[Levels, ...]) -> None:
     for name, values in zip(design.shape.categoricals, levels, strict=True):
         if _is_doubtful(design, name):
             _check(design, name, values)
@@ -49,9 +49,9 @@ def _is_doubtful(design: Design, name: str) -> bool:
     return name in design.inferred or (name in design.encoded and not design.features_given)
 
 
-def _check(design: Design, name: str, levels: np.ndarray) -> None:
-    some = levels[:: 1 + len(levels) // _LOOKED_AT]
-    numerals = list(filter(_NUMBER.fullmatch, some)) if name in design.inferred else []
+def _check(design: Design, name: str, levels: Levels) -> None:
+    some = levels[:: 1 + len(levels) // _LOOKED_AT].tolist()
+    numerals = list(filter(_NUMBER.fullmatch, map(str, some))) if name in design.inferred else []
     if 2 * len(numerals) > len(some):
         raise DataError(
             f"Column {name!r} holds numbers stored as text, such as {listing(numerals[:3])}. "

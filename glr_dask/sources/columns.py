@@ -1,4 +1,4 @@
-"""What a column is, by its name and type, and its values as numbers or as categories."""
+"""What a column is, by its name and type, and its values as numbers."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import types
 
 from glr_dask.errors import DataError, listing, suggestion
@@ -20,7 +19,6 @@ from glr_dask.errors import DataError, listing, suggestion
 Column: TypeAlias = pa.Array | np.ndarray
 """NumPy arrays hold numbers only."""
 
-_FEW_INTEGERS = 32
 _TICKS_A_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 
 # Until pandas has converted a period, Arrow reads one as a bare count of months or days.
@@ -77,7 +75,7 @@ def is_all_missing(column: Column) -> bool:
     return column.is_null(nan_is_null=True).true_count == len(column)
 
 
-def _unwrapped(column: pa.Array) -> pa.Array:
+def unwrapped(column: pa.Array) -> pa.Array:
     """The values of an extension type. A period stands for its first instant."""
     if isinstance(column.type, _PERIOD):
         return pa.array(column.to_pandas().dt.start_time)
@@ -104,7 +102,7 @@ def to_numbers(column: Column) -> np.ndarray:
     if types.is_dictionary(kind):
         return to_numbers(column.dictionary_decode())
     if isinstance(kind, pa.BaseExtensionType):
-        return to_numbers(_unwrapped(column))
+        return to_numbers(unwrapped(column))
     if types.is_date(kind):
         return to_numbers(column.cast(pa.date32(), safe=False).view(pa.int32()))
     if types.is_timestamp(kind) or types.is_duration(kind):
@@ -118,61 +116,6 @@ def to_numbers(column: Column) -> np.ndarray:
     if types.is_decimal(kind):
         column = column.cast(pa.string())  # The direct cast is not correctly rounded.
     return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-
-
-def to_categories(column: Column) -> tuple[np.ndarray, np.ndarray]:
-    """Sorted levels, some perhaps unused, and each row's position among them: -1 if missing."""
-    if isinstance(column, np.ndarray):
-        column = pa.array(column)
-    column = _unwrapped(column)
-    if column.null_count == len(column):
-        return np.empty(0), np.full(len(column), -1)
-    if types.is_float16(column.type):
-        column = column.cast(pa.float64())
-    if types.is_integer(column.type) and not column.null_count:
-        integers = column.to_numpy()
-        low, high = int(integers.min()), int(integers.max())
-        if high - low < _FEW_INTEGERS and abs(low) < 2**62:  # Labels and folds need no hashing.
-            return np.arange(low, high + 1), np.subtract(
-                integers, low, dtype=np.intp, casting="unsafe"
-            )
-    if not types.is_dictionary(column.type):
-        column = column.dictionary_encode()
-    values = _level_values(as_integers(_unwrapped(column.dictionary)))
-    distinct = pc.unique(values.drop_null())
-    levels = distinct.take(pc.sort_indices(distinct))
-    places = pc.index_in(values, levels).fill_null(-1).to_numpy()
-    indices = column.indices
-    if indices.null_count:
-        indices = indices.cast(pa.int64()).fill_null(-1)
-    codes = np.append(places, np.intp(-1)).take(indices.to_numpy())
-    return levels.to_numpy(zero_copy_only=False), codes
-
-
-def _level_values(values: pa.Array) -> pa.Array:
-    """Distinct values in one type for each kind, so that files agree. NaN becomes null."""
-    kind = kind_of(values.type)
-    if kind is Kind.TEXT:
-        if "binary" in str(values.type):
-            raw = values.to_pylist()
-            values = pa.array(
-                [v if v is None else v.decode(errors="backslashreplace") for v in raw]
-            )
-        values = values.cast(pa.large_string())
-    elif kind is Kind.TIME:
-        instants = values.to_numpy(zero_copy_only=False)
-        values = pa.array(np.datetime_as_string(instants, "auto"), mask=np.isnat(instants))
-    elif types.is_integer(values.type):
-        values = (
-            values if types.is_uint64(values.type) and _is_huge(values) else values.cast("int64")
-        )
-    elif not types.is_boolean(values.type):
-        values = pa.array(to_numbers(values).astype(float) + 0.0, from_pandas=True)
-    return values
-
-
-def _is_huge(values: pa.Array) -> bool:
-    return (pc.max(values).as_py() or 0) >= 2**63
 
 
 def loose(name: str) -> str:
