@@ -43,6 +43,14 @@ def local_cluster(n_workers=2):
     )
 
 
+def threaded_client(**options):
+    """A client of one worker that is a thread of this process."""
+    from distributed import Client
+
+    private = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    return Client(processes=False, scheduler_kwargs={"dashboard": False}, **private, **options)
+
+
 def reserved_port():
     """A socket that is bound but does not listen, so that connections to it are refused."""
     reserved = socket.socket()

@@ -6,7 +6,7 @@ pass that needs it, so that a prediction for a few rows does not wait for it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from itertools import islice
@@ -147,7 +147,7 @@ def _run(
 
 def lazily(
     plan: Plan[Chunk], function: Callable[[Iterable[Chunk]], object], name: str
-) -> tuple[Graph, list[Hashable]]:
+) -> tuple[Graph, list[Any]]:
     """Tasks that apply a function to each partition of `plan.graph`, and their results' keys."""
     from glr_dask.execution.graph import PassGraph
 

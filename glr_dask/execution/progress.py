@@ -1,11 +1,11 @@
-"""How far a pass has come: a bar where someone is watching, and log lines elsewhere."""
+"""How far the work has come: a bar where someone is watching, and log lines elsewhere."""
 
 from __future__ import annotations
 
 import logging
 import sys
 import time
-from typing import Any
+from typing import Any, Self
 
 logger = logging.getLogger("glr_dask")
 
@@ -17,21 +17,31 @@ class Progress:
     """One pass. `setting` is True for a bar, False for silence, or "auto".
 
     `since` is when the work that the pass belongs to began: many short passes are long work too.
+    A pass `within` some `Steps` is shown only if it is long itself.
     """
 
-    def __init__(self, label: str, setting: bool | str, since: float | None = None) -> None:
-        self.label = label
+    def __init__(
+        self,
+        label: str,
+        setting: bool | str,
+        since: float | None = None,
+        within: Steps | None = None,
+    ) -> None:
+        self.label, self.within = label, within
         self.started = self.logged = time.monotonic()
         watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
         self.draws = setting is True or bool(setting and watched)
         self.logs = bool(setting) and logger.isEnabledFor(logging.INFO)
         self.quiet_until = 0.0 if setting is True else (since or self.started) + _QUIET_SECONDS
+        if within is not None:
+            self.label, self.quiet_until = f"{within.label}, {label}", self.started + _QUIET_SECONDS
         self.share, self.n_rows = 0.0, 0
         self.bar: Any = None
 
     @property
     def is_seen(self) -> bool:
-        return self.draws or self.logs
+        """Whether it is worth the tasks that follow a pass."""
+        return (self.draws or self.logs) and not (self.within and self.within.passes_are_short)
 
     def advance(self, share: float, n_rows: int) -> None:
         self.share, self.n_rows = min(self.share + share, 1.0), self.n_rows + n_rows
@@ -61,15 +71,38 @@ class Progress:
                 miniters=0,
                 leave=False,
             )
+        self.bar.set_description_str(self.label, refresh=False)
         self.bar.n, self.bar.unit = self.share, self._pace()
         self.bar.update(0)  # Redraws, but no more often than the eye can follow.
 
-    def __enter__(self) -> Progress:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
+        seconds = time.monotonic() - self.started
         if self.bar is not None:
             self.bar.close()
-        elif self.logs and failure is None and self.n_rows:
-            seconds = time.monotonic() - self.started
+        if self.within is not None:
+            self.within.passes_are_short = seconds < _QUIET_SECONDS
+            self.within.advance(0.0, 0)
+        elif self.bar is None and self.logs and failure is None and self.n_rows:
             logger.info("%s: 100%%, %s rows in %.1f s", self.label, f"{self.n_rows:,}", seconds)
+
+
+class Steps(Progress):
+    """A long job of many passes, shown as a whole: "alpha 12 of 100"."""
+
+    def __init__(
+        self, unit: str, count: int, setting: bool | str, since: float | None = None
+    ) -> None:
+        super().__init__(f"{unit} 1 of {count:,}", setting, since)
+        self.unit, self.count = unit, count
+        self.passes_are_short = False
+
+    def reach(self, n_done: int) -> None:
+        """So many steps are done."""
+        self.label = f"{self.unit} {min(n_done + 1, self.count):,} of {self.count:,}"
+        self.advance(n_done / self.count - self.share, 0)
+
+    def _pace(self) -> str:
+        return f"{time.monotonic() - self.started:,.0f} s so far"

@@ -16,7 +16,7 @@ from glr_dask.execution.plan import Partition, Plan
 from glr_dask.sources.columns import Column, Names, index_columns, type_of
 from glr_dask.sources.source import Columns, RawChunk, Request, Source, array_names
 
-_MAX_PARTS = 32
+_MAX_PARTS = 256
 
 
 def is_pandas(value: Any, *kinds: str) -> bool:
@@ -116,8 +116,16 @@ class MemorySource(Source):
         if hasattr(data, "collect_schema") and not hasattr(data, "shape"):
             raise DataError("X is a lazy Polars frame. Pass its Parquet files, or X.collect().")
         if is_pandas(data, "DataFrame"):
-            names: Sequence[str] = [str(name) for name in data.columns]
-            self._fetch = lambda position: data[data.columns[position]]
+            labels = data.columns.tolist()
+            names: Sequence[str] = list(map(str, labels))
+            levels = [n for n in data.index.names if n is not None and str(n) not in names]
+            self.hidden = set(map(str, levels))  # An index can be asked for, but is no feature.
+            names = [*names, *map(str, levels)]
+            self._fetch = lambda position: (
+                data[labels[position]]
+                if position < len(labels)
+                else data.index.get_level_values(levels[position - len(labels)])
+            )
         elif hasattr(data, "collect_schema"):  # Polars has types that Arrow cannot take.
             names, self._fetch = data.columns, data.to_series
         elif hasattr(data, "__arrow_c_stream__") and len(getattr(data, "shape", "xy")) == 2:
@@ -148,19 +156,19 @@ class MemorySource(Source):
     def _in_matrix(self, name: str) -> bool:
         return self.matrix is not None and name not in self.columns
 
-    def _column(self, name: str) -> Any:
+    def column(self, name: str) -> Column | pa.ChunkedArray:
         if name not in self.columns:
             found = self.names.require(name)
             self.columns[name] = as_column(self._fetch(self.names.position(found)), found)
         return self.columns[name]
 
     def column_type(self, name: str, as_category: bool = False) -> pa.DataType | np.dtype:
-        return np.dtype(float) if self._in_matrix(name) else type_of(self._column(name))
+        return np.dtype(float) if self._in_matrix(name) else type_of(self.column(name))
 
     def chunks(self, request: Request, rows: range, share: float = 1.0) -> Iterator[RawChunk]:
         """Some rows in batches. `share` is this table's part of the whole input."""
         wanted = self.columns if self.matrix is not None else request.columns
-        columns = {name: self._column(name) for name in wanted}
+        columns = {name: self.column(name) for name in wanted}
         for start in rows[:: self._batch_rows(request)]:
             batch = range(start, min(start + self._batch_rows(request), rows.stop))
             yield RawChunk(
@@ -181,17 +189,16 @@ class MemorySource(Source):
         most = max(1, (1 << 21) * self.n_rows // max(self.matrix.nnz, 1))
         return min(request.batch_rows, most)
 
-    def plan(self, request: Request) -> Plan:
+    def plan(self, request: Request) -> Plan[RawChunk]:
         if self.matrix is None:
             for name in request.columns:
-                self._column(name)
+                self.column(name)
         count = min(-(-self.n_rows // self._batch_rows(request)), _MAX_PARTS)
         count += count % 2 if count > 1 else 0
-        ends = np.linspace(0, self.n_rows, count + 1).astype(int).tolist()
+        ends = [self.n_rows * i // max(count, 1) for i in range(count + 1)]
         spans = map(range, ends[:-1], ends[1:])
-        return Plan(
-            [Partition(partial(self.chunks, request, rows)) for rows in spans], in_memory=True
-        )
+        parts = [Partition(partial(self.chunks, request, rows), n_rows=len(rows)) for rows in spans]
+        return Plan(parts, in_memory=True)
 
 
 def _cut(values: Any, rows: range) -> Any:

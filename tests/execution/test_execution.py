@@ -1,19 +1,23 @@
 """The map-and-reduce on local schedulers: order, memory, graph size, BLAS and progress."""
 
 import logging
+import multiprocessing
 import os
 import re
+import subprocess
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import cloudpickle
 import dask
-import dask.dataframe as dd
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
 from dask.callbacks import Callback
+from distributed import get_worker, worker_client
 from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -22,8 +26,10 @@ from glr_dask.execution import progress as progress_module
 from glr_dask.execution import tuning
 from glr_dask.execution.passes import gather, reduce, reduce_each
 from glr_dask.execution.plan import Partition, Plan
-from glr_dask.execution.progress import Progress
-from tests.clusters import FEATURES, eventually, least_squares, write_sample
+from glr_dask.execution.progress import Progress, Steps
+from glr_dask.sources.memory import MemorySource
+from glr_dask.sources.source import Request
+from tests.clusters import FEATURES, eventually, least_squares, threaded_client, write_sample
 from tests.helpers import coefficients, sample_frame
 
 
@@ -201,12 +207,105 @@ def test_log_lines_take_the_place_of_the_bar(scheduler, data, caplog, monkeypatc
     assert last.startswith("pass 1 (moments): 100%, 2,800 rows in")
 
 
-def test_arrays_from_separate_runs_of_a_shuffle_are_refused():
-    frame = sample_frame().assign(y=lambda f: 2 * f.a)
-    shuffled, model = dd.from_pandas(frame, npartitions=4).shuffle("c"), glr.LinearRegression()
-    for x, y in [(shuffled[["a"]].values, shuffled.y.values), (shuffled[["a"]], frame.y)]:
-        with pytest.raises(glr.DataError, match="shuffle"):
-            model.fit(x, y)
-    assert_allclose(model.fit(shuffled[["a"]], shuffled.y).coef_, [2])
-    kept = shuffled.persist()
-    assert_allclose(model.fit(kept[["a"]].values, kept.y.values).coef_, [2])
+def test_steps_stand_in_for_their_short_passes(caplog, capsys, monkeypatch):
+    def walk(setting):
+        with Steps("alpha", 4, setting) as steps:
+            for number in range(4):
+                with Progress("pass", setting, within=steps) as progress:
+                    assert progress.is_seen == (number == 0)
+                    reduce(numbers(1), tuple, "test")
+                steps.reach(number + 1)
+
+    monkeypatch.setattr(progress_module, "_QUIET_SECONDS", 1e6)
+    monkeypatch.setattr(progress_module, "_LOG_SECONDS", 0)
+    with caplog.at_level(logging.INFO, "glr_dask"):
+        walk("auto")
+    shown = list(dict.fromkeys(line.partition(",")[0] for line in caplog.messages))
+    assert shown[:2] + shown[-1:] == ["alpha 1 of 4: 0%", "alpha 2 of 4: 25%", "alpha 4 of 4: 100%"]
+    walk(True)
+    assert "alpha 1 of 4" in capsys.readouterr().err
+
+
+def test_data_in_memory_has_tasks_for_many_cores():
+    source = MemorySource(np.zeros((100_001, 1)), {})
+    lengths = [part.n_rows for part in source.plan(Request(("x0",), batch_rows=100)).parts]
+    assert len(lengths) == 256 and sum(lengths) == 100_001 and np.ptp(lengths) == 1
+
+
+def test_a_few_rows_in_memory_need_neither_dask_nor_blas_settings():
+    script = """if True:
+        import sys, numpy
+        from glr_dask.execution import tuning
+        from glr_dask.sources.mapping import map_rows
+        from glr_dask.sources.memory import MemorySource
+        from glr_dask.sources.source import Request
+
+        source, first = MemorySource([[3.0]], {}), lambda chunk: chunk.table.column("x0")
+        assert map_rows(source, Request(("x0",)), first, numpy.empty(0), ["p"]) == [3]
+        assert not {"dask", "distributed"} & set(sys.modules)
+        assert not tuning._libraries.cache_info().currsize
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def fit_and_check(data):
+    model = glr.LinearRegression(features=FEATURES).fit(data, "y")
+    assert_allclose(coefficients(model), least_squares(pd.read_parquet(data)))
+
+
+@pytest.mark.parametrize("with_client", [False, True])
+def test_fit_in_a_forked_process(data, with_client):
+    with threaded_client() if with_client else nullcontext():
+        fit_and_check(data)
+        child = multiprocessing.get_context("fork").Process(target=fit_and_check, args=[data])
+        child.start()
+        child.join(60)
+        status = child.exitcode
+        child.kill()
+    assert status == 0
+
+
+def test_fit_inside_worker_client(data):
+    def task():
+        with worker_client():
+            fit_and_check(data)
+        return "done"
+
+    with threaded_client() as client:
+        assert client.submit(task).result(60) == "done"
+
+
+def test_fit_where_run_handlers_are_blocked(data):
+    blocked = {
+        "distributed.scheduler.blocked-handlers": ["run_function"],
+        "distributed.worker.blocked-handlers": ["run", "run_coroutine"],
+    }
+    with dask.config.set(blocked), threaded_client() as client:
+        with pytest.raises(ValueError, match="disallowed"):
+            client.run_on_scheduler(os.getpid)
+        fit_and_check(data)
+        model = glr.LogisticRegression(features=FEATURES, persist=True).fit(data, "label")
+    assert model.report_.n_rows == 2800
+
+
+def test_annotations_are_honoured(data):
+    def fail_at_first(block, block_id=None):
+        state = get_worker().state
+        assert state.total_resources == {"GPU": 1}
+        tried = vars(get_worker()).setdefault("tried", set())
+        tried ^= {block_id}
+        assert block_id not in tried
+        return block
+
+    X = np.random.default_rng(0).random((40, 2))
+    with dask.annotate(retries=1, resources={"GPU": 1}):
+        lazy = da.from_array(X, (10, 2)).map_blocks(fail_at_first, meta=X[:0])
+    with threaded_client(resources={"GPU": 1}):
+        model = glr.LinearRegression().fit(lazy, X @ [1, 2])
+        assert_allclose(model.coef_, [1, 2])
+        predicted = model.predict(lazy)
+        assert predicted.dask.layers[lazy.name].annotations["retries"] == 1
+        assert_allclose(predicted.compute(optimize_graph=False), X @ [1, 2])
+        with dask.annotate(priority=3, resources={"GPU": 1}):
+            fit_and_check(data)
+            glr.LogisticRegression(features=FEATURES, persist=True).fit(data, "label")

@@ -14,13 +14,13 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 import scipy.sparse as sp
-from distributed import Client
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import glr_dask as glr
 from glr_dask.sources.opening import open_source
 from glr_dask.sources.source import Request
+from tests.clusters import threaded_client
 from tests.helpers import write_files
 from tests.input_helpers import FRAME, assert_like, solve, unknown, write_tables
 
@@ -297,8 +297,7 @@ def test_predictions_are_not_written_among_a_dask_frames_files(tmp_path):
 
 
 def test_frames_on_a_cluster(tmp_path):
-    options = {"processes": False, "n_workers": 1, "dashboard_address": None}
-    with Client(**options):
+    with threaded_client():
         frame = dd.read_parquet(write_files(FRAME, tmp_path))
         for data in (frame, frame.persist()):
             assert_like(data[["a", "b", "c"]], FRAME, target=data["y"])
