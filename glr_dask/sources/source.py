@@ -14,19 +14,22 @@ import scipy.sparse as sp
 
 from glr_dask.execution.plan import Plan
 from glr_dask.sources.columns import Column, Kind, decoded, kind_of
+from glr_dask.sources.files.filesystem import scheme_of
 
 
 @dataclass(frozen=True)
 class Request:
     """The columns that a pass needs. Those in `categories` will be used as categories.
 
-    `uniform` demands that all files have the same columns, used or not.
+    `uniform` demands that all files have the same columns, used or not. `joined` lets one chunk
+    hold the rows of many small files.
     """
 
     columns: tuple[str, ...]
     categories: frozenset[str] = frozenset()
     batch_rows: int = 65_536
     uniform: bool = False
+    joined: bool = False
 
 
 @lru_cache(maxsize=4)
@@ -74,6 +77,8 @@ class RawChunk:
 
     `stream` and `positions` identify each row, however the work is divided: they are a file or
     partition, and the places in it. `share` is roughly the chunk's part of the whole input.
+
+    A chunk that joins small files has no positions of its own: `parts` gives each file's chunk.
     """
 
     n_rows: int
@@ -82,12 +87,27 @@ class RawChunk:
     stream: str = ""
     positions: range | np.ndarray = range(0)
     share: float = 1.0
+    separate: Callable[[], Sequence[RawChunk]] | None = None
+
+    def parts(self) -> Sequence[RawChunk]:
+        return [self] if self.separate is None else self.separate()
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What an input that is made of files consists of. The counts are those left by the filters."""
+
+    paths: list[str]
+    filters: list[list[str]]
+    n_files: int
+    n_bytes: int
 
 
 class Source:
     """A table that can be read again and again."""
 
     in_memory = False
+    is_spooled = False  # Whether its rows are in temporary files that only this process has.
     volatile = False  # Whether only the rows themselves can show that they have changed.
     array_width: int | None = None  # Set for arrays, whose columns have no names of their own.
     is_sparse = False
@@ -116,14 +136,18 @@ class Source:
         types = map(self.column_type, names)
         return [pa.from_numpy_dtype(t) if isinstance(t, np.dtype) else decoded(t) for t in types]
 
+    def provenance(self) -> Provenance | None:
+        """The input's paths, filters and size, if it is read file by file."""
+        return None
+
     def locations(self) -> Sequence[str]:
         """The URLs of the files and folders that the input is read from, with no credentials."""
         return ()
 
     def options_for(self, url: str | os.PathLike[str]) -> Mapping[str, Any]:
         """An output on the same kind of object store as the input uses the same credentials."""
-        scheme, is_url, _ = os.fspath(url).partition("://")
-        shared = is_url and any(root.startswith(f"{scheme}://") for root in self.locations()[:1])
+        scheme = scheme_of(os.fspath(url))
+        shared = scheme and any(scheme_of(root) == scheme for root in self.locations()[:1])
         return self.storage_options if shared else {}
 
     def aligned(self, first_pass: Callable[[], Any]) -> Any:

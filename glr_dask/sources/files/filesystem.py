@@ -2,43 +2,80 @@
 
 from __future__ import annotations
 
-import io
 import os
 import re
+import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
 import cloudpickle
 import fsspec
-from fsspec.implementations.local import LocalFileSystem
+from fsspec.implementations.arrow import ArrowFSWrapper
+from fsspec.implementations.local import LocalFileSystem, make_path_posix
+
+from glr_dask.sources.files.ahead import Answer, Item, ahead
 
 _PAUSES = (0.1, 0.5, 2.0)  # Seconds before each retry.
 _PERMANENT = (FileNotFoundError, PermissionError, FileExistsError, NotADirectoryError)
 _SECRET_WORDS = ("key", "secret", "token", "pass", "credential", "auth", "connection", "sig")
 _LOGIN = re.compile(r"://([^/:@]*:(?!\d+/)([^@]+))@")  # user:password, and the password alone.
 _QUERY = re.compile(r"[?&]([^=&/]+)=([^&]*)")
+_ALIASES = {"s3a": "s3", "s3n": "s3", "abfss": "abfs", "az": "abfs", "gcs": "gs"}
+_ONE_AT_A_TIME = {"ftp", "sftp", "tar", "libarchive", "blockcache", "filecache", "simplecache"}
+_TURN = threading.RLock()  # For those clients, which keep one connection, position or index.
 
 
 class StorageError(OSError):
     """A file system kept failing."""
 
 
+def scheme_of(url: str) -> str:
+    """A URL's scheme in its usual spelling, such as s3 for s3a. A local path has none."""
+    scheme, is_url, _ = url.partition("://")
+    return _ALIASES.get(scheme, scheme) if is_url else ""
+
+
 class FileSystem:
+    """The file system of a URL or path. `root` is the path within it.
+
+    A `client` that another library made may stand in for fsspec's. Its paths start at the URL.
+    """
+
     def __init__(
-        self, url: str | os.PathLike[str], options: Mapping[str, Any] | None = None
+        self,
+        url: str | os.PathLike[str],
+        options: Mapping[str, Any] | None = None,
+        client: fsspec.AbstractFileSystem | None = None,
     ) -> None:
-        """The file system of a URL or path. `root` is the path within it."""
         url, options = os.fspath(url), dict(options or {})
         self._in_url = _longest_first(_secrets_in_url(url))
         self._secrets = _longest_first([*self._in_url, *_secrets(options)])
         try:
-            self.fs, self.root = fsspec.core.url_to_fs(url, **options)
+            self.fs, self.root = (client, "") if client else _connect(url, options)
         except (ImportError, TypeError, ValueError) as error:
             raise StorageError(self.scrub(f"Cannot open {url}: {error}")) from None
         self.is_local = isinstance(self.fs, LocalFileSystem)
+        protocol = self.fs.protocol
+        self.protocol: str = protocol if isinstance(protocol, str) else protocol[0]
+        self._host, self._container = (url, "") if client else self._host_in(url)
+        self._archive = "" if self.is_local else _archive_in(url)
+
+    def _host_in(self, url: str) -> tuple[str, str]:
+        """The host or account that fsspec leaves out of its paths, and what it puts there."""
+        link = _LOGIN.sub("://", url.partition("::")[0])
+        host, _, path = link.partition("://")[2].partition("/")
+        root = _LOGIN.sub("://", f"://{self.root.lstrip('/')}").removeprefix("://")
+        is_kept = "://" in root or root == f"{host}/{path}".rstrip("/") or root == f"{host}/{path}"
+        if self.is_local or not host or is_kept:
+            return "", ""
+        container = root.rstrip("/").removesuffix(path.partition("?")[0].rstrip("/"))
+        return (
+            ("", "") if container.strip("/") == host else (f"{self.protocol}://{host}/", container)
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """Unpack the store's client only in a task, where a missing package is a plain error."""
@@ -67,7 +104,25 @@ class FileSystem:
 
         Only a URL's own secrets can be in it. A bucket that is named like a key keeps its name.
         """
-        return path if self.is_local else _without(self._in_url, self.fs.unstrip_protocol(path))
+        if self.is_local:
+            return path
+        if self._host:
+            url = self._host + path.lstrip("/").removeprefix(self._container).lstrip("/")
+        else:
+            url = path if "://" in path else self.fs.unstrip_protocol(path)
+        return _without(self._in_url, url + self._archive)
+
+    def each(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
+        """`map`, for a function that makes requests. Remote ones are made many at a time."""
+        return map(function, items) if self.is_local else ahead(function, items)
+
+    def read(self, path: str, places: range) -> bytes:
+        if self.is_local:
+            with open(path, "rb", buffering=0) as opened:
+                opened.seek(places.start)
+                return opened.read(len(places))
+        options = {"seekable": True} if isinstance(self.fs, ArrowFSWrapper) else {}
+        return self.call("cat_file", path, start=places.start, end=places.stop, **options)
 
     def call(self, method: str, path: str, *arguments: Any, **options: Any) -> Any:
         """Call an fsspec method, afresh rather than from a cached listing."""
@@ -76,8 +131,9 @@ class FileSystem:
             return request(path, *arguments, **options)
         for pause in (*_PAUSES, None):
             try:
-                self.fs.invalidate_cache()
-                return request(path, *arguments, **options)
+                with _TURN if self.protocol in _ONE_AT_A_TIME else nullcontext():
+                    self.fs.invalidate_cache()
+                    return request(path, *arguments, **options)
             except Exception as error:  # Each store's client has error classes of its own.
                 permanent = next((kind for kind in _PERMANENT if isinstance(error, kind)), None)
                 failure = (permanent or StorageError)(
@@ -88,9 +144,19 @@ class FileSystem:
                 time.sleep(pause)
         raise failure  # Outside the handler, so that the original message is not chained to it.
 
-    def reader(self, path: str, size: int) -> str | io.RawIOBase:
-        """What Arrow opens: a local path, which it reads natively, or a file object."""
-        return path if self.is_local else _RangeReader(self, path, size)
+
+def _connect(url: str, options: Mapping[str, Any]) -> tuple[fsspec.AbstractFileSystem, str]:
+    scheme, _, rest = url.partition("://")
+    if scheme in _ALIASES and scheme not in {*fsspec.registry, *fsspec.available_protocols()}:
+        url = f"{_ALIASES[scheme]}://{rest}"
+    return fsspec.core.url_to_fs(url, **options)
+
+
+def _archive_in(url: str) -> str:
+    """The end of a chained URL such as `zip://a.csv::2026.zip`, from any working directory."""
+    links = [link for link in url.split("::") if not re.fullmatch("[a-z]+(://)?", link)]
+    links = links if url.startswith(("zip::", "zip://::", "tar::", "tar://::")) else links[1:]
+    return "".join(f"::{link if '://' in link else make_path_posix(link)}" for link in links)
 
 
 def _is_secret(name: object) -> bool:
@@ -123,27 +189,3 @@ def _without(secrets: Iterable[str], text: str) -> str:
     for secret in secrets:
         text = text.replace(secret, "***")
     return text
-
-
-class _RangeReader(io.RawIOBase):
-    """Each read is a request of its own, so a failed one can be repeated."""
-
-    def __init__(self, files: FileSystem, path: str, size: int) -> None:
-        self.files, self.path, self.length, self.position = files, path, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self.position = offset + (0, self.position, self.length)[whence]
-        return self.position
-
-    def read(self, size: int = -1) -> bytes:
-        start = self.position
-        self.position = self.length if size < 0 else min(start + size, self.length)
-        if start >= self.position:
-            return b""
-        return self.files.call("cat_file", self.path, start=start, end=self.position)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ _COMPARISONS = {
 _ARROW = {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal"}
 _ARROW |= {"gt": "greater", "ge": "greater_equal"}
 _VALUES = (str, bytes, Real, Decimal, date, timedelta, np.bool_, np.datetime64)
+
+Number = int | float | Decimal
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,11 @@ class Condition:
             found = pc.call_function(name, [values.cast(pa.large_binary()), pa.scalar(value)])
             return found.fill_null(False).to_numpy(zero_copy_only=False)
         numbers, valid = _numbers(values)
-        return compare(numbers, value) & valid
+        if _are_whole(numbers) and _is_finite(value) and value != int(value):
+            if compare in (operator.eq, operator.ne):
+                return valid & (compare is operator.ne)
+            value = math.ceil(value) if compare in (operator.lt, operator.ge) else math.floor(value)
+        return compare(numbers, _as_stored(value, numbers)) & valid
 
     def _is_in(self, values: pa.Array) -> np.ndarray:
         wanted = [self._typed(value, values.type) for value in self.value]
@@ -65,7 +72,13 @@ class Condition:
             found = pc.is_in(values.cast(pa.large_binary()), pa.array(wanted, pa.large_binary()))
             return found.to_numpy(zero_copy_only=False)
         numbers, valid = _numbers(values)
-        return np.isin(numbers, wanted) & valid
+        if _are_whole(numbers):
+            wanted = [value for value in wanted if _is_finite(value) and value == int(value)]
+        if numbers.dtype.kind in "iu":
+            limits = np.iinfo(numbers.dtype)
+            wanted = [value for value in wanted if limits.min <= value <= limits.max]
+        stored = np.array([_as_stored(value, numbers) for value in wanted], numbers.dtype)
+        return np.isin(numbers, stored) & valid
 
     def may_hold(self, extremes: pa.Array) -> bool:
         """Whether any value between a minimum and a maximum can pass."""
@@ -93,29 +106,46 @@ class Condition:
 
 
 def _numbers(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Values and which are not null. Integers stay exact."""
+    """Values and which are not null. Integers stay exact, and floats keep their width."""
     valid = values.is_valid().to_numpy(zero_copy_only=False)
     values = as_integers(values)
-    if pa.types.is_integer(values.type) or (
-        pa.types.is_decimal(values.type) and values.type.scale == 0
-    ):
+    kind = values.type
+    if pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale == 0):
         return values.fill_null(0).to_numpy(zero_copy_only=False), valid
+    if pa.types.is_floating(kind):
+        return values.to_numpy(zero_copy_only=False), valid
     return to_numbers(values).astype(float, copy=False), valid
 
 
-def _number(value: Any) -> float:
+def _are_whole(numbers: np.ndarray) -> bool:
+    return numbers.dtype.kind != "f"
+
+
+def _is_finite(value: Number) -> bool:
+    return isinstance(value, int) or math.isfinite(value)
+
+
+def _as_stored(value: Number, numbers: np.ndarray) -> Number | np.floating:
+    """The value that a writer would have stored in this column: 0.7 as a float32 is not 0.7."""
+    if _are_whole(numbers):
+        return int(value) if _is_finite(value) else float(value)
+    with np.errstate(over="ignore"):
+        return numbers.dtype.type(float(Decimal(value)))
+
+
+def _number(value: Any) -> Number:
     if isinstance(value, np.timedelta64):
         return float(value / np.timedelta64(1, "D"))
     if isinstance(value, timedelta):
         return float(to_numbers(pa.array([value]))[0])
     if isinstance(value, str):
         if value.lower() in ("true", "false"):
-            return value.lower() == "true"
-        value = int(value) if value.lstrip("+-").isdigit() else float(value)
-    if not isinstance(value, Real | Decimal | np.bool_):
+            return int(value.lower() == "true")
+        value = Decimal(value)
+    if isinstance(value, Decimal):
+        return value if math.isfinite(value) else float(value)
+    if not isinstance(value, Real | np.bool_):
         raise TypeError
-    if isinstance(value, Decimal) and value.is_finite() and value == int(value):
-        value = int(value)
     return int(value) if isinstance(value, int | np.integer) else float(value)
 
 

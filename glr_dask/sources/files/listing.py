@@ -2,203 +2,156 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from glob import escape, has_magic
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from glob import has_magic
+
+from fsspec.utils import glob_translate
 
 from glr_dask.errors import DataError
+from glr_dask.sources.files.file import File, TextOptions
 from glr_dask.sources.files.filesystem import FileSystem
-from glr_dask.sources.files.hive import keys_in_path
+from glr_dask.sources.files.folders import Folders, ancestors, is_hidden
+from glr_dask.sources.files.formats import UNREAD, format_named
+from glr_dask.sources.files.hive import KeyType, key_types, keys_of_folder
+from glr_dask.sources.files.leftovers import TableKind, leftovers, refuse_table, table_at
+from glr_dask.sources.files.stamps import Stamp
 
-_SIDECAR = re.compile(
-    r"(?i)(readme|license|manifest|thumbs\.db|desktop\.ini)"
-    r"|.*(\.(json|md|rst|txt|crc|md5|sha\d+|ya?ml|toml|log|html|xml|pdf|png|py|sql)|\$folder\$)"
+_NOTE = re.compile(
+    r"(?i)(readme|licen[sc]e|manifest)(\.(txt|json))?|thumbs\.db|desktop\.ini"
+    r"|.*\.(md|rst|crc|md5|sha\d+|ya?ml|toml|log|html|xml|pdf|png|py|sql)"
 )
-_READERS = {
-    ".csv": "csv",
-    ".tsv": "table",
-    ".txt": "csv",
-    ".json": "json",
-    ".jsonl": "json",
-    ".ndjson": "json",
-    ".orc": "orc",
-}
-_PANDAS_READERS = {".xlsx": "excel", ".xls": "excel", ".feather": "feather", ".arrow": "feather"}
-_TAIL_BYTES = 1 << 16
+_NOTE_OR_DATA = re.compile(r"(?i)(?!part-\d).*\.(json|txt)")
 
 
-@dataclass(frozen=True, eq=False)
-class File:
-    """A data file as it was listed. `keys` are the Hive keys in its path, as text."""
+@dataclass(frozen=True)
+class Listing:
+    """Data files in row order. A table also says which `columns` it has, and its `home`."""
 
-    files: FileSystem
-    path: str
-    size: int
-    stamp: tuple[Any, ...]
-    keys: Mapping[str, str | None]
-
-    @property
-    def url(self) -> str:
-        return self.files.url(self.path)
-
-    def reader(self) -> Any:
-        return self.files.reader(self.path, self.size)
-
-    def content(self) -> bytes:
-        return self.files.call("cat_file", self.path)
-
-    def row_groups(self, count: int) -> list[int]:
-        return list(range(count))
-
-    def require_unchanged(self) -> None:
-        try:
-            stamp = _stamp(self.files.call("info", self.path))
-        except FileNotFoundError:
-            stamp = None
-        if stamp != self.stamp:
-            raise DataError(
-                f"{self.url} was changed or deleted while it was in use. Run again once the "
-                "writer has finished."
-                + ("" if stamp else " On a cluster, every worker must see the file at this path.")
-            )
-
-    def fingerprint(self) -> tuple[Any, ...]:
-        """A value that any rewrite changes, even one that keeps the size and modification time."""
-        if self.files.is_local and self.stamp[-1] is None:
-            tail = self.files.call("cat_file", self.path, start=-_TAIL_BYTES)
-            return (*self.stamp, hashlib.sha256(tail).hexdigest())
-        return self.stamp
+    files: Sequence[File]
+    key_types: Mapping[str, KeyType] = field(default_factory=dict)
+    columns: Sequence[str] | None = None
+    home: str | None = None
 
 
-def _stamp(info: Mapping[str, Any]) -> tuple[Any, ...]:
-    if "ino" in info:
-        # The time of the inode's last change cannot be set back, but a new hard link moves it.
-        return info["size"], info["mtime"], info["created"] if info["nlink"] == 1 else None
-    marks = ("ETag", "etag", "generation", "mtime", "last_modified", "LastModified", "created")
-    mark = next((info[name] for name in marks if info.get(name)), None)
-    return info["size"], str(getattr(mark, "timestamp", lambda: mark)())
+@dataclass(frozen=True)
+class Root:
+    """What one of the user's paths leads to: some files below a `base` folder, or a `table`."""
+
+    folders: Folders
+    base: str
+    found: Mapping[str, Stamp] = field(default_factory=dict)
+    table: TableKind | None = None
+    is_file: bool = False
 
 
-def list_files(files: FileSystem) -> list[File]:
-    """The data files at the root of a `FileSystem`, sorted by path."""
-    root = files.root.rstrip("/") or "/"
-    if has_magic(root) and not files.call("exists", root):
-        base = _fixed_folder(files, root)
-        matches = files.call("glob", escape(base) + root[len(base) :], detail=True)
-        found = {path: info for path, info in matches.items() if info["type"] != "directory"}
-        for path in matches.keys() - found.keys():
-            if posixpath.dirname(path) not in matches and not _is_hidden(path[len(base) :]):
-                found.update(_walk(files, path))
-        visible = (path for path in matches if not _is_hidden(path[len(base) :]))
-        for folder in {above_keys(posixpath.dirname(path)) for path in visible} - {base}:
-            _refuse_table(files, folder, [])
+def explore(files: FileSystem, folders: Folders) -> Root:
+    path = files.root if re.fullmatch(r"(\w:)?/", files.root) else files.root.rstrip("/")
+    if has_magic(path) and not folders.exists(path):
+        base = next((f for f in ancestors(path) if not has_magic(f) or folders.exists(f)), "")
+        base = base or ("/" if path.startswith("/") else "")
+        pattern = path[len(base) :].strip("/").split("/")
     else:
-        try:
-            info = files.call("info", root)
-        except FileNotFoundError:
-            raise DataError(f"{files.url(root)} does not exist. Check the path.") from None
-        if info["type"] != "directory":
-            return [_file(files, root, info, posixpath.dirname(root))]
-        base, found = root, dict(_walk(files, root))
-    _refuse_table(files, base, list(found))
-    data = [
-        _file(files, path, info, base)
-        for path, info in sorted(found.items())
-        if not _is_hidden(path[len(base) :]) and not _SIDECAR.fullmatch(posixpath.basename(path))
-    ]
-    if not data:
-        other = next((path for path in found if not _is_hidden(path[len(base) :])), "")
-        advice = other_format_advice(files.url(other)) or "Check the path."
-        raise DataError(f"There are no Parquet files at {files.url(root)}. {advice}")
-    return data
-
-
-def _fixed_folder(files: FileSystem, pattern: str) -> str:
-    """The folder in which a glob starts. Brackets in the name of a real folder are no pattern."""
-    folder = posixpath.dirname(pattern)
-    while has_magic(folder) and not files.call("exists", folder):
-        folder = posixpath.dirname(folder)
-    return folder
-
-
-def above_keys(folder: str) -> str:
-    return re.sub(r"(/[^/=]+=[^/]*)+$", "", folder)
-
-
-def _walk(files: FileSystem, folder: str) -> Iterator[tuple[str, Any]]:
-    """Every file below a folder. A folder that cannot be listed is an error, never a gap."""
-    if not files.is_local:
-        found = files.call("find", folder, detail=True)
-        yield from ((path, info) for path, info in found.items() if not path.endswith("/"))
-        return
-    for entry in os.scandir(folder):
-        path = posixpath.join(folder, entry.name)
-        if _is_hidden(entry.name):
-            yield path + "/", None
-        elif entry.is_dir():
-            yield from _walk(files, path)
-        elif entry.is_symlink() and not os.path.exists(path):
-            raise DataError(f"{path} is a link to nothing. Restore its target, or remove it.")
-        else:
-            yield path, files.call("info", path)
-
-
-def _file(files: FileSystem, path: str, info: Mapping[str, Any], base: str) -> File:
-    return File(files, path, info["size"], _stamp(info), keys_in_path(path, base))
-
-
-def _is_hidden(relative_path: str) -> bool:
-    parts = relative_path.split("/")
-    return any(part[:1] == "." or (part[:1] == "_" and "=" not in part) for part in parts)
-
-
-def refuse_table_files(named: Iterable[File]) -> None:
-    """Files that are named one by one, as a shell's glob does, may be a table's too."""
-    folders = {above_keys(posixpath.dirname(file.path)): file.files for file in named}
-    for folder, files in folders.items():
-        _refuse_table(files, folder, [])
-
-
-def _refuse_table(files: FileSystem, folder: str, paths: list[str]) -> None:
-    """A table format keeps superseded files beside the live ones."""
-    top = above_keys(folder)
-    markers = [path for path in paths if "/_delta_log/" in path or path.endswith(".metadata.json")]
-    if posixpath.basename(top) == "data":
-        metadata = f"{posixpath.dirname(top)}/metadata"
-        if _exists(files, metadata):
-            markers += [p for p in files.call("find", metadata) if p.endswith(".metadata.json")]
-    if _exists(files, f"{top}/_delta_log") or any("_delta_log" in marker for marker in markers):
-        table, route = "a Delta", "deltalake.DeltaTable(path).to_pyarrow_dataset()"
-    elif any("/metadata/" in marker for marker in markers):
-        table, route = "an Iceberg", "pyarrow.dataset.dataset(table.scan().to_arrow())"
-    elif any("/.hoodie/" in path for path in paths):
-        table, route = "a Hudi", "pyarrow.dataset.dataset(the_files_of_the_latest_snapshot)"
-    else:
-        return
-    raise DataError(
-        f"{files.url(folder)} is in {table} table. Reading its Parquet files would count deleted "
-        f"and overwritten rows again. Pass the Arrow Dataset that the table gives: {route}"
-    )
-
-
-def _exists(files: FileSystem, path: str) -> bool:
+        base, pattern = path, []
     try:
-        return files.call("exists", path)
-    except PermissionError:
-        return False
+        if not pattern and (stamp := folders.look_at(path)):
+            return Root(folders, posixpath.dirname(path), {path: stamp}, is_file=True)
+        folders.entries(base)
+    except (FileNotFoundError, NotADirectoryError):
+        raise DataError(f"{files.url(base)} does not exist. Check the path.") from None
+    if not pattern and (table := table_at(folders, base)):
+        return Root(folders, base, table=table)
+    return Root(folders, base, dict(sorted(_walk(folders, base, pattern))))
 
 
-def other_format_advice(url: str) -> str:
-    """How to read a file that, by its name, is not Parquet."""
-    name = re.sub(r"\.(gz|bz2|zst|zip|xz)$", "", url.lower())
-    extension = posixpath.splitext(name)[1]
-    if extension in _PANDAS_READERS:
-        frame = f"pandas.read_{_PANDAS_READERS[extension]}({url!r})"
-        return f"Read it with {frame} and pass that."
-    reader = _READERS.get(extension)
-    return f"Read it with dask.dataframe.read_{reader}({url!r}) and pass that." if reader else ""
+def _walk(folders: Folders, base: str, pattern: list[str]) -> Iterator[tuple[str, Stamp]]:
+    """The visible files that match a glob's steps, or lie in a folder that does."""
+    steps = [re.compile(glob_translate("/".join(pattern[: n + 1]))) for n in range(len(pattern))]
+    open_from = pattern.index("**") if "**" in pattern else len(pattern)
+    level, depth = {base: not pattern}, 0  # Each folder, and whether all of it is wanted.
+    while level:
+        below = {}
+        for folder, entries in zip(level, folders.files.each(folders.entries, level), strict=True):
+            inside = posixpath.join(folder, "")
+            for name, stamp in entries.items():
+                if is_hidden(name) or name.endswith("$folder$"):
+                    continue
+                path = inside + name
+                relative = path[len(base) :].lstrip("/")
+                is_wanted = level[folder] or bool(steps[-1].match(relative))
+                if stamp is not None:
+                    if is_wanted:
+                        yield path, stamp
+                elif is_wanted or (
+                    "**" in pattern[: depth + 1]
+                    or (depth < open_from and steps[depth].match(relative))
+                ):
+                    below[path] = is_wanted
+        level, depth = below, depth + 1
+
+
+def list_files(roots: Sequence[Root], options: TextOptions | None) -> Listing:
+    """The data files of some paths, each once. With `options`, unknown formats are CSV."""
+    dead: dict[Folders, set[str]] = {}
+    for folders in dict.fromkeys(root.folders for root in roots):
+        paths = [path for root in roots if root.folders is folders for path in root.found]
+        dead[folders] = leftovers(folders, paths)
+    real = cache(os.path.realpath)
+    unique: dict[str, File] = {}
+    links: list[str] = []
+    for root in roots:
+        for file in _data_files(root, dead[root.folders], options):
+            folder, _, name = file.path.rpartition("/")
+            place = f"{real(folder)}{os.sep}{name}" if file.files.is_local else file.url
+            if place not in unique or len(file.keys) > len(unique[place].keys):
+                unique[place] = file
+            if file.path in root.folders.links:
+                links.append(place)
+    # Such as latest.parquet. Links to a file elsewhere each count, as in a cache of blobs.
+    repeats = {place for place in links if real(place) in unique}
+    files = [file for place, file in unique.items() if place not in repeats]
+    if roots and not files:
+        raise DataError("None of the files was committed by its writer. Check the path.")
+    return Listing(files, key_types(file.keys for file in files))
+
+
+def _data_files(root: Root, dead: set[str], options: TextOptions | None) -> Iterator[File]:
+    files = root.folders.files
+    if root.table is not None:
+        raise refuse_table(root.folders, root.base, root.table)
+    data, stray = ({*root.found}, set()) if root.is_file else _sort_out(root)
+    if not data:
+        raise DataError(
+            f"There are no Parquet files at {files.url(root.base)}, nor CSV or JSON Lines, or none "
+            "that the pattern matches. Check the path."
+        )
+    keys = cache(lambda folder: keys_of_folder(folder, root.base))
+    settings = options or TextOptions()
+    for path, stamp in root.found.items():
+        if (path in data or path in stray) and path not in dead:
+            folder, _, name = path.rpartition("/")
+            kind = format_named(name) or ("Parquet" if options is None else "CSV")
+            yield File(files, path, stamp, keys(folder), kind if path in data else UNREAD, settings)
+
+
+def _sort_out(root: Root) -> tuple[set[str], set[str]]:
+    """The files that are data, and those that are all there is in a partition, yet are no data."""
+    names = {path: path.rpartition("/")[2] for path in root.found}
+    others = {path for path, name in names.items() if not _NOTE.fullmatch(name)}
+    doubtful = {path for path in others if _NOTE_OR_DATA.fullmatch(names[path])}
+    data = others - doubtful or doubtful
+    homes = {path.rpartition("/")[0] for path in data}
+    filled = {folder for home in homes for folder in ancestors(home)} | {root.base}
+    depths = {home.count("/") for home in homes}
+
+    def is_stray(path: str) -> bool:
+        folder = posixpath.dirname(path)
+        is_partition = "=" in posixpath.basename(folder)
+        is_like_one = path in doubtful and folder.count("/") in depths
+        return folder not in filled and (is_partition or is_like_one)
+
+    return data, set(filter(is_stray, names.keys() - data))

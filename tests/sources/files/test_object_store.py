@@ -16,8 +16,9 @@ from moto.server import ThreadedMotoServer
 from numpy.testing import assert_allclose
 
 import glr_dask as glr
-from glr_dask.sources.files import filesystem, footer
+from glr_dask.sources.files import filesystem
 from glr_dask.sources.files.filesystem import FileSystem
+from glr_dask.sources.files.formats import parquet
 from tests.clusters import FEATURES, least_squares, local_cluster
 from tests.helpers import coefficients, sample_frame
 
@@ -148,7 +149,7 @@ class Flaky(MemoryFileSystem):
 def flaky(monkeypatch):
     fsspec.register_implementation("flaky", Flaky, clobber=True)
     monkeypatch.setattr(filesystem, "_PAUSES", (0, 0, 0))
-    monkeypatch.setattr(footer, "_SMALL_FILE_BYTES", 0)  # So that it is read in several requests.
+    monkeypatch.setattr(parquet, "SMALL_BYTES", 0)  # So that it is read in several requests.
     Flaky.errors, Flaky.reads = [], 0
     Flaky().pipe("/data/part.parquet", FRAME.to_parquet())
     return glr.scan_parquet("flaky:///data", storage_options=SECRETS)

@@ -161,26 +161,24 @@ def test_a_broken_file_is_never_skipped(damage, name, tmp_path):
 
 
 def test_other_formats_show_how_to_read_them(tmp_path):
-    FRAME.to_csv(tmp_path / "rows.csv")
-    for path in (tmp_path / "rows.csv", tmp_path, f"{tmp_path}/*.csv"):
-        assert_refused(path, r"dask.dataframe.read_csv\(.*rows.csv")
     (tmp_path / "rows.xlsx").write_bytes(b"PK\x03\x04 and so on")
     assert_refused(tmp_path / "rows.xlsx", "rows.xlsx.*pandas.read_excel")
     assert_refused(tmp_path / "absent", "absent does not exist")
 
 
 @pytest.mark.parametrize("keys", [None, ["c"]])
-def test_a_delta_table_is_read_as_a_dataset_only(keys, tmp_path):
+def test_a_delta_table_is_read_whole_or_not_at_all(keys, tmp_path):
     table, frame = tmp_path / "table", KEYED.copy()
     frame.loc[:9, "c"] = None
     deltalake.write_deltalake(table, KEYED.assign(y=0.0), partition_by=keys)
     deltalake.write_deltalake(table, frame[:100], partition_by=keys, mode="overwrite")
     deltalake.write_deltalake(table, frame[100:].reset_index(drop=True), mode="append")
     inner = [next(table.glob("c=Very*"))] if keys else [f"{tmp_path}/*/*.parquet"]
-    for path in (table, tmp_path, f"{table}/**/*.parquet", f"{tmp_path}/**/*.parquet", *inner):
-        assert_refused(path, "Delta table.*to_pyarrow_dataset")
+    for path in (tmp_path, f"{table}/**/*.parquet", f"{tmp_path}/**/*.parquet", *inner):
+        assert_refused(path, "Delta table.*own path")
     dataset = deltalake.DeltaTable(table).to_pyarrow_dataset()
-    assert_like(dataset, frame, ordered=False, missing="drop")
+    for data in (dataset, table):
+        assert_like(data, frame, ordered=False, missing="drop")
 
 
 def test_a_column_added_to_a_delta_table_does_not_drop_the_history(tmp_path):
@@ -193,12 +191,12 @@ def test_a_column_added_to_a_delta_table_does_not_drop_the_history(tmp_path):
         )
 
 
-def test_an_iceberg_table_is_refused(tmp_path):
+def test_the_files_of_an_iceberg_table_are_refused(tmp_path):
     write_files(FRAME, tmp_path / "data")
     (tmp_path / "metadata").mkdir()
     (tmp_path / "metadata" / "00001-a.metadata.json").write_text("{}")
     for path in (tmp_path, tmp_path / "data", f"{tmp_path}/*/*.parquet"):
-        assert_refused(path, "Iceberg table.*Arrow Dataset")
+        assert_refused(path, "Iceberg table")
 
 
 def test_a_datasets_schema_chooses_the_columns_but_cuts_no_digits(tmp_path):
