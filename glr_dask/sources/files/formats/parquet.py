@@ -26,16 +26,14 @@ _NO_DICTIONARY = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}  # Arrow cannot
 _SMALL_PAGE = re.compile(rb"(\x15[\x80-\xff]*[\0-\x7f]){2}\x15([\x80-\xff]?[\0-\x7f]|..\x01)", re.S)
 
 
-def _open(source: Bytes, **options: object) -> pq.ParquetReader:
-    reader = pq.ParquetReader()
-    reader.open(
+def _open(source: Bytes, **options: object) -> pq.ParquetFile:
+    return pq.ParquetFile(
         source,
         pre_buffer=False,
         coerce_int96_timestamp_unit="us",
         page_checksum_verification=True,
         **options,
     )
-    return reader
 
 
 class Parquet(Contents):
@@ -44,7 +42,7 @@ class Parquet(Contents):
 
     def __init__(self, file: File) -> None:
         super().__init__(file)
-        self._whole: pq.ParquetReader | None = None
+        self._whole: pq.ParquetFile | None = None
         if file.size <= SMALL_BYTES:
             reader = self._whole = _open(pa.BufferReader(file.read(range(file.size))))
         else:
@@ -97,37 +95,36 @@ class Parquet(Contents):
         return False
 
     def _finds_a_value(self, column: str) -> bool:
-        groups, leaves = range(len(self.footer.n_rows)), self.footer.leaves[column]
         with closing(self.file.open()) as opened:
             reader = self._whole or _open(
                 opened, metadata=self.footer.metadata, buffer_size=1 << 18
             )
-            batches = reader.iter_batches(4096, groups, leaves, False)
+            batches = reader.iter_batches(4096, None, [column], False)
             return not all(is_all_missing(batch.column(0)) for batch in batches)
 
     def sections(self, wanted: Selection) -> Iterator[Section]:
         """Consecutive row groups are read together, so that small ones make full batches."""
-        leaves = self._leaves(wanted.columns)
         is_fetched = self._whole is None and not self.file.files.is_local
         run: list[int] = []
         ranges: list[range] = []
         held = 0
         for group in self._row_groups(wanted):
-            own = list(map(place_of, self.footer.chunks(group, leaves))) if is_fetched else []
+            own = self._places(group, wanted) if is_fetched else []
             size = sum(map(len, own))
             if run and (group != run[-1] + 1 or held + size > _SECTION_BYTES):
-                yield Section(partial(self._read, wanted, leaves, run), ranges)
+                yield Section(partial(self._read, wanted, run), ranges)
                 run, ranges, held = [], [], 0
             run.append(group)
             ranges += own
             held += size
         if run:
-            yield Section(partial(self._read, wanted, leaves, run), ranges)
+            yield Section(partial(self._read, wanted, run), ranges)
 
     def _leaves(self, columns: Sequence[str]) -> list[int]:
-        if self.footer.metadata.num_columns == len(self.columns):
-            return list(map(self.schema.get_field_index, columns))
         return [leaf for column in columns for leaf in self.footer.leaves[column]]
+
+    def _places(self, group: int, wanted: Selection) -> list[range]:
+        return list(map(place_of, self.footer.chunks(group, self._leaves(wanted.columns))))
 
     def _row_groups(self, wanted: Selection) -> list[int]:
         groups = self.file.view.row_groups
@@ -143,16 +140,14 @@ class Parquet(Contents):
             )
         ]
 
-    def _read(
-        self, wanted: Selection, leaves: list[int], run: list[int], fetched: Bytes | None
-    ) -> Iterator[Batch]:
+    def _read(self, wanted: Selection, run: list[int], fetched: Bytes | None) -> Iterator[Batch]:
         starts = list(accumulate(self.footer.n_rows, initial=0))
         start, stop = starts[run[0]], starts[run[-1] + 1]
         batch_rows = ceil((stop - start) / ceil((stop - start) / wanted.batch_rows))
         if self._whole is None:
-            batches = self._stream(wanted, leaves, run, batch_rows, fetched)
+            batches = self._stream(wanted, run, batch_rows, fetched)
         else:
-            batches = self._whole.iter_batches(batch_rows, run, leaves, False)
+            batches = self._whole.iter_batches(batch_rows, run, wanted.columns, False)
         for rows in batches:
             yield Batch(rows, start, rows.num_rows / starts[-1])
             start += rows.num_rows
@@ -162,16 +157,14 @@ class Parquet(Contents):
     def _stream(
         self,
         wanted: Selection,
-        leaves: list[int],
         run: list[int],
         n_rows: int,
         fetched: Bytes | None,
     ) -> Iterator[pa.RecordBatch]:
-        if fetched is None and self._buffers_would_grow(leaves, run):
+        if fetched is None and self._buffers_would_grow(wanted, run):
             for group in run:
-                ranges = list(map(place_of, self.footer.chunks(group, leaves)))
-                copy = self.file.fetch(ranges, on_disk=True)
-                yield from self._stream(wanted, leaves, [group], n_rows, copy)
+                copy = self.file.fetch(self._places(group, wanted), on_disk=True)
+                yield from self._stream(wanted, [group], n_rows, copy)
             return
         with closing(self.file.open() if fetched is None else fetched) as opened:
             reader = _open(
@@ -180,7 +173,7 @@ class Parquet(Contents):
                 read_dictionary=self._dictionaries(wanted, run),
                 buffer_size=1 << 16 if fetched is None else 0,
             )
-            for rows in reader.iter_batches(n_rows, run, leaves, False):
+            for rows in reader.iter_batches(n_rows, run, wanted.columns, False):
                 if isinstance(opened, Fetched):
                     opened.release()
                 yield rows
@@ -194,16 +187,16 @@ class Parquet(Contents):
             leaves = [leaf for leaf, chunk in chunks if _NO_DICTIONARY.isdisjoint(chunk.encodings)]
         return leaves
 
-    def _buffers_would_grow(self, leaves: list[int], run: list[int]) -> bool:
+    def _buffers_would_grow(self, wanted: Selection, run: list[int]) -> bool:
         """Whether the pages are so small, and so many, that they are better read from a copy.
 
         Arrow looks 16 KB ahead for each page header and reuses a buffer only once it is empty, so
         with smaller pages a buffer grows to the size of the column.
         """
-        largest = max(run, key=self.footer.n_rows.__getitem__)
         if self.file.size <= MOST_HELD // 2:
             return False
-        chunks = self.footer.chunks(largest, leaves)
+        largest = max(run, key=self.footer.n_rows.__getitem__)
+        chunks = self.footer.chunks(largest, self._leaves(wanted.columns))
         if sum(chunk.total_compressed_size for chunk in chunks) <= MOST_HELD // 2:
             return False
         held = 0
