@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Generic
 
 from glr_dask.design.encoding import Encoder, Tally
-from glr_dask.execution.passes import check_cluster, reduce_each
+from glr_dask.execution.passes import check_cluster, reduce, reduce_each
+from glr_dask.execution.plan import Plan
 from glr_dask.execution.progress import Progress
-from glr_dask.execution.summing import total
+from glr_dask.execution.summing import add, total
 from glr_dask.fitting.dataset import Counted, Dataset, Sum, require_rows, summarise_chunks
 from glr_dask.fitting.warm_start import WarmStart
 from glr_dask.models.model import Report
-from glr_dask.sources.columns import loose
 from glr_dask.sources.files.parquet import ParquetSource
 from glr_dask.sources.files.parquet_file import FilePiece
-from glr_dask.storage.codec import encode
-from glr_dask.storage.store import Store, digest
+from glr_dask.storage.recipes import Recipe
+from glr_dask.storage.store import Entry, Store
 from glr_dask.summaries.questions import Question, Questions
 
 
@@ -35,78 +36,90 @@ class StoredDataset(Dataset):
     ) -> None:
         super().__init__(source, encoder, progress, persist)
         self.store = store
-        self.files_read: set[str] = set()
-
-    def _recipe(self, recipe: Any) -> str:
-        """All that shapes a file's summary, apart from the file and the filter on its rows."""
-        encoder, request = self.encoder, self.design.request()
-        design = replace(self.design, terms=(), features=(), intercept=True, formula=None)
-        used = set(map(loose, request.columns))
-        keys = {
-            name: repr(kind) for name, kind in self.source.key_types.items() if loose(name) in used
-        }
-        expected = self.source.reader(request).expected
-        reading = [
-            encoder.family,
-            encoder.folds,
-            encoder.class_weight,
-            expected and sorted(expected[0]),
-        ]
-        return digest([encode(design), keys, reading, recipe])
+        self.files_read: set[FilePiece] = set()
+        self._entries_used: set[str] = set()
 
     def summary(self, question: Question[Sum], recipe: object) -> Sum:
-        name = question.name
-        pieces, shared = self.source.pieces, self._recipe([name, recipe])
-        entries = {p: self.store.entry(p.file, [shared, p.rule, p.file.keys]) for p in pieces}
-
-        def compute(some: list[FilePiece]) -> dict[FilePiece, Any]:
-            """Store each file's summary as it arrives, so that a killed job loses little."""
-            latest: dict[FilePiece, Any] = {}
-
-            def keep(i: int, found: Counted[Sum] | None) -> None:
-                result = found and [found.tally, found.summary]
-                self.store.write(entries[some[i]], file=some[i].file.url, summary=result)
-                self.files_read.add(some[i].file.url)
-                latest.clear()
-                latest[some[i]] = result
-
-            plans = self.source.plan_by_file(self.design.request(), some)
-            for plan in plans[:1]:
-                check_cluster(plan)
-            job = partial(summarise_chunks, self.encoder, question.answer)
-            with Progress(f"{len(some):,} new or changed files", self.progress) as progress:
-                reduce_each(plans, job, name, progress, keep)
-            return latest
-
-        def load(piece: FilePiece, entry: dict[str, Any] | None) -> Any:
-            return compute([piece])[piece] if entry is None else entry["summary"]
-
-        compute([piece for piece in pieces if entries[piece] not in self.store.names])
-        stored = self.store.read_each(list(entries.values()))
-        tally, summary = total(map(load, pieces, stored)) or [Tally(), None]
-        self.n_passes += len(self.files_read) == len(pieces)
-        self.note_rows(tally)
-        require_rows(tally)
-        self.store.tidy(self.source.listed, self.source.folders(), entries.values())
-        return summary
+        source = self.source
+        files = _FileByFile(self, question, Recipe.of(question.name, recipe, self.encoder, source))
+        found = files.total() or Counted(Tally(), None)
+        self.files_read |= files.read
+        self.n_passes += len(files.read) == len(source.pieces)
+        self.note_rows(found.tally)
+        require_rows(found.tally)
+        self._entries_used.update(files.names.values())
+        self.store.tidy(source.listed, source.folders(), self._entries_used)
+        assert found.summary is not None
+        return found.summary
 
     def answer(self, questions: Questions) -> list[Any]:
-        self.files_read = {piece.file.url for piece in self.source.pieces}
+        self.files_read = set(self.source.pieces)
         return super().answer(questions)
 
     def report(self, report: Report) -> Report:
         read, count = len(self.files_read), len(self.source.pieces)
         return replace(super().report(report), files_read=read, files_reused=count - read)
 
-    def _start_entry(self) -> str:
-        """Any start gives the same fit, so the name leaves out what may drift, such as weights."""
-        model = [encode(self.design.roles), self.design.features, self.encoder.family]
-        return f"start-{digest([self.source.folders(), model])}.glr"
-
     def last_coefficients(self) -> WarmStart | None:
-        last = self.store.read(self._start_entry())
+        last = self.store.read_start(self.encoder, self.source.folders())
         return WarmStart(last["terms"], last["coefficients"], last.get("keys")) if last else None
 
     def keep_coefficients(self, start: WarmStart) -> None:
         content = {"terms": start.terms, "coefficients": start.coefficients, "keys": start.keys}
-        self.store.write(self._start_entry(), **content)
+        self.store.write_start(self.encoder, self.source.folders(), **content)
+
+
+class _FileByFile(Generic[Sum]):
+    """One question's answer for each file. `names` are their entries, and `read` the files read."""
+
+    def __init__(self, dataset: StoredDataset, question: Question[Sum], recipe: Recipe) -> None:
+        self.dataset, self.question, self.recipe = dataset, question, recipe
+        self.job = partial(summarise_chunks, dataset.encoder, question.answer)
+        self.names = dataset.store.find(dataset.source.pieces, recipe)
+        self.read: set[FilePiece] = set()
+
+    def total(self) -> Counted[Sum] | None:
+        store, pieces = self.dataset.store, self.dataset.source.pieces
+        unstamped = [p for p in pieces if p not in self.names and not store.can_keep(p.file)]
+        stamped = [piece for piece in pieces if piece in self.names or store.can_keep(piece.file)]
+        self._read_and_keep([piece for piece in stamped if piece not in self.names])
+        entries = store.read_each([self.names[piece] for piece in stamped])
+        return add(total(map(self._answer, stamped, entries)), self._read_together(unstamped))
+
+    def _answer(self, piece: FilePiece, entry: Entry | None) -> Counted[Sum] | None:
+        if entry is None:  # It is damaged, or another job has removed it.
+            return self._read_and_keep([piece])
+        return entry["summary"] and Counted(*entry["summary"])
+
+    def _plans(self, pieces: Sequence[FilePiece]) -> list[Plan]:
+        self.read.update(pieces)
+        plans = self.dataset.source.plan_by_file(self.dataset.design.request(), pieces)
+        check_cluster(plans[0])
+        return plans
+
+    def _read_and_keep(self, pieces: Sequence[FilePiece]) -> Counted[Sum] | None:
+        """Store each answer as it arrives, so that a killed job loses little. Gives the last."""
+        store, last = self.dataset.store, None
+
+        def keep(i: int, found: Counted[Sum] | None) -> None:
+            nonlocal last
+            last, name = found, store.name_for(pieces[i], self.recipe)
+            summary = found and [found.tally, found.summary]
+            store.write(name, file=pieces[i].file.url, summary=summary)
+            self.names[pieces[i]] = name
+
+        if pieces:
+            title = f"{len(pieces):,} new or changed files"
+            with Progress(title, self.dataset.progress) as progress:
+                reduce_each(self._plans(pieces), self.job, self.question.name, progress, keep)
+        return last
+
+    def _read_together(self, pieces: Sequence[FilePiece]) -> Counted[Sum] | None:
+        if not pieces:
+            return None
+        note = f"{len(pieces):,} files have no stamp that would show a rewrite, so they were read."
+        self.dataset.notes += [note] * (note not in self.dataset.notes)
+        plans = self._plans(pieces)
+        plan = replace(plans[0], parts=[part for each in plans for part in each.parts])
+        with Progress(f"{len(pieces):,} files", self.dataset.progress) as progress:
+            return reduce(plan, self.job, self.question.name, progress)

@@ -18,6 +18,7 @@ import scipy.sparse as sp
 
 from glr_dask.losses.families import LOSSES, make_loss
 from glr_dask.losses.loss import Loss
+from glr_dask.matrix.texts import Texts
 from glr_dask.storage.packing import Packing, UnstorableError
 from glr_dask.storage.scalars import SCALAR_BY_CLASS, SCALAR_BY_NAME
 from glr_dask.stored import FORM_BY_CLASS, FORM_BY_NAME
@@ -59,8 +60,9 @@ class Codec:
         if isinstance(value, Loss):
             parameters = self.encode(value.parameters, tuple)
             return {"$": "loss", "name": value.name, "link": value.link.name, **parameters}
-        if isinstance(value, np.ndarray):
-            return {"$": "array", "shape": list(value.shape), **self._encode_array(value)}
+        if isinstance(value, np.ndarray | Texts):
+            array = np.asarray(value)
+            return {"$": "array", "shape": list(array.shape), **self._encode_array(array)}
         if isinstance(value, sp.csr_array):
             parts = [value.data, value.indices, value.indptr]
             return {"$": "sparse", "shape": list(map(int, value.shape)), "csr": self.encode(parts)}
@@ -82,8 +84,6 @@ class Codec:
             return {"$": "list" if isinstance(value, list) else "tuple", "values": items}
         if isinstance(value, Set | range | pd.Index | pd.Series):
             return self.encode(list(value), sequence)
-        if hasattr(value, "__array__"):
-            return self.encode(np.asarray(value))
         raise UnstorableError(
             f"A value of type {type(value).__name__} cannot be saved: {value!r:.80}. Use numbers, "
             "text or dates, or lists or dicts of those."
@@ -200,6 +200,3 @@ def _sequence_of(field: Field[Any]) -> type:
 def _is_default(field: Field[Any], value: object) -> bool:
     default = field.default if field.default_factory is MISSING else field.default_factory()
     return type(value) is type(default) and value == default
-
-
-encode = Codec().encode

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from glr_dask.design.design import Design, Roles, Term
-from glr_dask.design.encoding import Tally
+from glr_dask.design.encoding import Encoder, Tally
 from glr_dask.design.expressions import Expression
 from glr_dask.design.hashing import RandomFolds
 from glr_dask.matrix.gram import Gram
@@ -27,6 +27,7 @@ stored("design", shape="columns", kinds="inputs", expressions="transforms")(Desi
 stored("roles", keys="by")(Roles)
 stored("term", parts="name", monomial="variables")(Term)
 stored("expression")(Expression)
+stored("reading")(Encoder)
 stored("random_folds")(RandomFolds)
 stored("columns", factors="crossings")(WorkingShape)
 stored("crossing", monomials="products")(Factor)

@@ -164,7 +164,7 @@ def test_sample_statistics():
 
 
 def test_sample_store():
-    store = Store(HERE / "store", version=1)
+    store = Store(HERE / "store")
     (entry,) = map(store.read, store.names)
     tally, summary = entry["summary"]
     assert (entry["file"].split("/")[-1], tally.n_rows) == ("rows.parquet", 12)

@@ -1,12 +1,15 @@
 """Files that earlier releases wrote open whole, and their stores are reused."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 
 import glr_dask as glr
+from glr_dask.storage.store import Store
 from tests.samples import make
 from tests.samples.make import HERE, MORE
 
@@ -42,3 +45,34 @@ def test_statistics_fit_and_add_to_new_ones(version):
         )
         expected = estimator.fit(fresh + fresh).predict(MORE)
         assert_allclose(estimator.fit(old + fresh).predict(MORE), expected)
+
+
+@pytest.mark.parametrize("version", FOLDERS)
+@pytest.mark.parametrize("name", make.stored_fits())
+def test_a_store_is_reused(tmp_path, monkeypatch, version, name):
+    estimator, arguments, filters = make.stored_fits()[name]
+    make.put_data()
+    data, store = glr.scan_parquet(make.DATA, filters), tmp_path / "store"
+    shutil.copytree(HERE / version / "store", store)
+    fresh, written, write = clone(estimator).fit(data, **arguments), [], Store.write
+
+    def watched(self, name, **content):
+        written.extend([name] * ("summary" in content))
+        write(self, name, **content)
+
+    monkeypatch.setattr(Store, "write", watched)
+    stored = estimator.fit(data, **arguments, store=store)
+    assert_allclose(stored.model_.coefficients, fresh.model_.coefficients, 1e-5, 1e-7)
+    assert_allclose(getattr(stored, "cv_deviance_", 0), getattr(fresh, "cv_deviance_", 0))
+    assert not written
+    assert stored.n_iter_ <= 2  # It starts from the stored coefficients.
+
+
+def test_the_first_versions_entries_go_when_their_files_change(tmp_path):
+    make.put_data()
+    store = shutil.copytree(HERE / "v1" / "store", tmp_path / "store")
+    before = len(list(store.glob("*_v1/*-*-*.glr")))
+    MORE[:20].to_parquet(f"{make.DATA}/part=0/rows.parquet")
+    model = glr.LinearRegression(**make.AC).fit(make.DATA, "y", "w", store=store)
+    assert (model.report_.n_rows, model.report_.files_reused) == (56, 1)
+    assert len(list(store.glob("*_v1/*-*-*.glr"))) == before / 2

@@ -21,6 +21,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from numpy.testing import assert_allclose
 
 import glr_dask as glr
+from glr_dask.sources.files.listing import File
 from glr_dask.storage.store import MAX_SUMMARIES
 from tests.helpers import coefficients, sample_frame, write_files
 
@@ -371,3 +372,16 @@ def test_a_list_of_partitions_forgets_the_deleted_ones(tmp_path):
         days = sorted((tmp_path / "data").iterdir())
         glr.LinearRegression(features=["a"]).fit(days, "y", store=tmp_path / "store")
     assert len(list((tmp_path / "store").rglob("*.glr"))) == 2
+
+
+def test_a_file_with_no_trustworthy_stamp_is_read_every_time(days, store, monkeypatch):
+    check(linear, days, store)
+    fingerprint = File.fingerprint
+    monkeypatch.setattr(
+        File, "fingerprint", lambda file: None if "01-02" in file.url else fingerprint(file)
+    )
+    for seed in range(2):
+        write_day(days, 2, seed)
+        assert check(linear, days, store) == (1, 4)
+    assert len(entries(store)) == 4
+    assert "no stamp" in linear().fit(days, "y", store=store).report_.notes[0]
