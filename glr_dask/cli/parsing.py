@@ -16,11 +16,17 @@ _FILTER = re.compile(
 _ITEM = re.compile(r"""\s*+(?:'[^']*'|"[^"]*"|`[^`]*`)\s*(?=,|$)|[^,]+""")
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _COMPARISONS |= {"==": operator.eq, "=": operator.eq, "!=": operator.ne}
+_NUMBER = r"(?:inf|(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)"
 _REQUIREMENT = re.compile(
-    r"(\w+)\s*(<=|>=|==|!=|<|>|=)\s*([-+]?(?:inf|(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?))"
+    rf"(?P<metric>\w+) *(?P<comparison><=|>=|==|!=|<|>|=) *(?:(?P<limit>[-+]?{_NUMBER})"
+    rf"|(?:(?P<before>{_NUMBER}) *\* *)?baseline(?: *\* *(?P<after>{_NUMBER}))?"
+    rf"(?: *(?P<shift>[-+] *{_NUMBER}))?)"
 )
 _MAX_LENGTH = 2_000
-METRICS = ("n_rows", "deviance", "rmse", "mae", "r2", "accuracy", "log_loss", "auc")
+METRICS = (
+    *("n_rows", "n_skipped", "deviance", "rmse", "mae", "r2", "accuracy", "log_loss", "auc"),
+    *("gini", "mean_observed", "mean_predicted"),
+)
 
 
 def parse_list(text: str) -> list[str]:
@@ -63,22 +69,42 @@ def _is_compound(value: str) -> bool:
 
 @dataclass(frozen=True)
 class Requirement:
+    """A test of a figure against `limit`, plus the baseline's figure times any `factor`."""
+
     text: str
     metric: str
     comparison: str
     limit: float
+    factor: float | None = None
 
-    def is_met(self, value: float) -> bool:
-        return not math.isnan(value) and _COMPARISONS[self.comparison](value, self.limit)
+    @property
+    def of_baseline(self) -> bool:
+        return self.factor is not None
+
+    @property
+    def figures(self) -> list[str]:
+        """The names of the arguments of `is_met`."""
+        return [self.metric, f"baseline_{self.metric}"] if self.of_baseline else [self.metric]
+
+    def is_met(self, value: float, baseline: float = 0.0) -> bool:
+        """Never, if the figure is infinite or NaN."""
+        limit = self.limit + (self.factor or 0.0) * baseline
+        is_defined = math.isfinite(value) and not math.isnan(limit)
+        return is_defined and _COMPARISONS[self.comparison](value, limit)
 
 
 def parse_requirement(text: str) -> Requirement:
     match = _REQUIREMENT.fullmatch(text.strip())
-    if match is None or match[1] not in METRICS:
+    if match is None or match["metric"] not in METRICS:
         raise ValueError(
-            f"{text[:80]!r} is not a test such as 'r2>=0.8' of one of {', '.join(METRICS)}."
+            f"{text[:80]!r} is not a test such as 'r2>=0.8', 'rmse<=1.02*baseline' or "
+            f"'auc>=baseline-0.01', of one of {', '.join(METRICS)}."
         )
-    return Requirement(text, match[1], match[2], float(match[3]))
+    if match["limit"]:
+        return Requirement(text, match["metric"], match["comparison"], float(match["limit"]))
+    shift = float((match["shift"] or "0").replace(" ", ""))
+    factor = float(match["before"] or 1) * float(match["after"] or 1)
+    return Requirement(text, match["metric"], match["comparison"], shift, factor)
 
 
 def parse_setting(text: str) -> tuple[str, str]:

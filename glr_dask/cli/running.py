@@ -6,12 +6,13 @@ import json
 import logging
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import click
 
+from glr_dask.cli.wording import for_command_line
 from glr_dask.errors import DataError
 
 
@@ -28,7 +29,7 @@ def running(scheduler: str | None = None, quiet: bool = True) -> Iterator[None]:
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
-        warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+        warnings.showwarning = lambda message, *_, **__: _warn(str(message))
         stack.callback(logger.setLevel, logger.level)
         stack.callback(logger.removeHandler, handler)
         logger.addHandler(handler)
@@ -40,19 +41,45 @@ def running(scheduler: str | None = None, quiet: bool = True) -> Iterator[None]:
                 stack.enter_context(connect(scheduler))
             yield
         except (DataError, OSError, ImportError, MemoryError) as error:
-            raise click.ClickException(str(error) or type(error).__name__) from None
+            raise click.ClickException(
+                for_command_line(str(error) or type(error).__name__)
+            ) from None
         except ValueError as error:
-            raise click.UsageError(str(error)) from None
+            raise click.UsageError(for_command_line(str(error))) from None
+
+
+def _warn(message: str) -> None:
+    click.echo(f"Warning: {for_command_line(message)}", err=True)
+
+
+def echo_figures(figures: Mapping[str, float], as_json: bool | None) -> None:
+    if as_json:
+        echo_json(figures)
+        return
+    width = max(map(len, figures))
+    click.echo("\n".join(f"{name:{width}} {value:.10g}" for name, value in figures.items()))
+
+
+def echo_table(frame: Any, as_json: bool | None) -> None:
+    """As JSON, a DataFrame is an object with an entry for each row."""
+    from glr_dask.reporting.text import as_text
+
+    if as_json:
+        echo_json(frame.to_dict("index"))
+    else:
+        click.echo(as_text(frame))
 
 
 def echo_json(value: Any) -> None:
-    click.echo(json.dumps(_strict(value), indent=2, allow_nan=False))
+    click.echo(json.dumps(_strict(value), indent=2, allow_nan=False, default=str))
 
 
 def _strict(value: Any) -> Any:
     """JSON has no NaN or infinity, so they become null."""
     if isinstance(value, dict):
         return {_key(key): _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_strict, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 

@@ -1,125 +1,43 @@
-"""What every fitted estimator can do with new rows, and saving it."""
+"""What every fitted estimator can do with a pass over new rows."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from inspect import signature
-from typing import Any, Self
+from typing import Any, TypedDict
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags
 
 from glr_dask.design.building import as_names
+from glr_dask.design.design import Roles, is_array
 from glr_dask.errors import listing
-from glr_dask.estimators.arguments import open_data
-from glr_dask.execution.passes import check_cluster, reduce
-from glr_dask.execution.progress import Progress
+from glr_dask.estimators.predicting import Predicting
 from glr_dask.matrix.levels import label
-from glr_dask.models.metrics import metric_sums, metrics
-from glr_dask.models.model import Model, Report
+from glr_dask.models.metrics import Evaluation, Totals, figures, require_rows
+from glr_dask.models.passing import joint_request, one_pass, with_columns
 from glr_dask.models.prediction import Predictor
 from glr_dask.models.reading import design_for
-from glr_dask.reporting.summary import Summary, summarise
+from glr_dask.models.segments import segment_index
+from glr_dask.reporting.summary import summarise
+from glr_dask.reporting.text import Summary
 from glr_dask.sources.files.filesystem import FileSystem
-from glr_dask.sources.mapping import map_rows
 from glr_dask.sources.source import Source
-from glr_dask.storage.documents import write_model
-from glr_dask.storage.output import write_predictions
+from glr_dask.storage.destination import Destination
+from glr_dask.storage.output import MODEL_KEY, Scores, write_predictions
 
 
-class Fitted(BaseEstimator):
-    """The fitted state is one frozen `Model`, in `model_`; the other attributes are views of it."""
+class RowCounts(TypedDict):
+    """The rows that got a prediction, and those that got none."""
 
-    model_: Model
-    _classifies = False
+    n_rows: int
+    n_skipped: int
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        tags.input_tags.sparse = tags.input_tags.string = True
-        tags.input_tags.allow_nan = self._settings.missing == "drop"
-        return tags
 
-    @property
-    def _settings(self) -> Any:
-        """The object that has the shared parameters."""
-        return self
-
-    @property
-    def _model(self) -> Model:
-        if "model_" not in vars(self):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        return self.model_
-
-    @property
-    def report_(self) -> Report:
-        return self._model.report
-
-    @property
-    def terms_(self) -> list[str]:
-        return self._model.terms[self._model.design.intercept :]
-
-    @property
-    def feature_names_in_(self) -> np.ndarray:
-        return np.array(self._model.design.features, object)
-
-    @property
-    def n_features_in_(self) -> int:
-        return self._model.design.array_width or len(self._model.design.features)
-
-    @property
-    def n_iter_(self) -> int:
-        return self._model.n_iter
-
-    @property
-    def converged_(self) -> bool:
-        return self._model.converged
-
-    def _open(
-        self, X: Any, scoring: bool = False, errors: bool = False, **roles: Any
-    ) -> tuple[Source, Predictor]:
-        model = self._model
-        source, given = open_data(X, labels=model.classes is not None, **roles)
-        design = design_for(model.design, source, given, scoring, type(self).__name__)
-        return source, Predictor.of(model, design, self._settings.unseen, errors)
-
-    def _map(
-        self, X: Any, offset: Any, method: Callable, empty: np.ndarray, labels: Sequence[Any]
-    ) -> Any:
-        source, predictor = self._open(X, offset=offset)
-        request = predictor.encoder.design.request()
-        return map_rows(source, request, partial(method, predictor), empty, labels)
-
-    def _prediction_names(self) -> list[str]:
-        design = self._model.design
-        if not design.several_targets:
-            return ["prediction"]
-        return [f"prediction_{name.removeprefix('<y>')}" for name in design.roles.targets]
-
-    def predict(self, X: Any, *, offset: Any = None) -> Any:
-        """The predicted mean, or a classifier's likeliest label, for each row.
-
-        Columns are matched by name. The result is a NumPy array for data in memory, and otherwise
-        a lazy Dask collection in the input's row order.
-        """
-        model, names = self._model, self._prediction_names()
-        empty = np.empty((0, len(names)) if model.design.several_targets else 0)
-        empty = empty if model.classes is None else model.classes[:0]
-        return self._map(X, offset, Predictor.prediction, empty, names)
-
-    def _probabilities(self, X: Any, offset: Any) -> Any:
-        classes = self._model.classes
-        assert classes is not None
-        return self._map(
-            X, offset, Predictor.probabilities, np.empty((0, len(classes))), classes.tolist()
-        )
-
+class Fitted(Predicting):
     def predict_parquet(
         self,
         X: Any,
@@ -127,87 +45,169 @@ class Fitted(BaseEstimator):
         keep: Sequence[str] = (),
         overwrite: bool = False,
         *,
+        partition_by: str | Sequence[str] = (),
         offset: Any = None,
+        metadata: Mapping[str, str] | None = None,
         storage_options: Mapping[str, Any] | None = None,
-    ) -> None:
-        """Write the `keep` columns and the predictions as a Parquet dataset, streaming.
+    ) -> RowCounts:
+        """Write the predictions as a Parquet dataset, which appears whole or not at all.
 
-        The output appears whole or not at all. `overwrite` replaces only earlier predictions; any
-        other content, or a destination that overlaps the input, raises `FileExistsError`.
+        Parameters
+        ----------
+        X, offset
+            As for `predict`.
+        destination
+            A folder outside the input, which holds nothing but earlier predictions.
+        keep
+            Input columns to copy beside the predictions.
+        overwrite
+            Replace earlier predictions; with `partition_by`, only in the partitions written.
+        partition_by
+            Input columns whose values name Hive folders, such as `date=2026-01-02/`.
+        metadata
+            For each file's footer, beside the model's checksum under "glr_dask.model".
+        storage_options
+            For fsspec. By default the input's, if it is on the same kind of store.
+
+        Returns
+        -------
+        `n_rows`, the rows with a prediction, and `n_skipped`, those written with none.
+
+        Examples
+        --------
+        >>> model.predict_parquet("sales/", "scored/", keep=["id"], partition_by="date")
+        {'n_rows': 2400, 'n_skipped': 0}
         """
         source, predictor = self._open(X, offset=offset)
-        classes, kept = self._model.classes, list(dict.fromkeys(map(source.find, as_names(keep))))
-        added = dict.fromkeys(self._prediction_names(), pa.float64())
-        if classes is not None:
-            added = {"prediction": pa.array(classes).type}
-            added |= {f"probability_{label(name)}": pa.float64() for name in classes.tolist()}
+        keys = _columns(source, partition_by)
+        kept, added = _columns(source, [*as_names(keep), *keys]), self._score_types()
         if clash := added.keys() & set(kept):
             raise ValueError(f"keep names {listing(sorted(clash))}, which the output has already.")
-        request = predictor.encoder.design.request()
-        # A Hive key such as 007 keeps its spelling, unless the model needs it as a number.
-        spelt = request.categories | (set(kept) - set(request.columns))
-        request = replace(
-            request, columns=tuple(dict.fromkeys([*request.columns, *kept])), categories=spelt
-        )
-        schema = pa.schema(
-            [*zip(kept, source.common_types(kept, spelt), strict=True), *added.items()]
-        )
+        request = with_columns(predictor.encoder.design.request(), kept)
+        fields = zip(kept, source.common_types(kept, request.categories), strict=True)
+        footer = dict(metadata or {})
+        footer[MODEL_KEY] = footer.get(MODEL_KEY) or self._checksum()
+        schema = pa.schema([*fields, *added.items()], footer)
         files = FileSystem(destination, storage_options or source.options_for(destination))
-        compute = partial(predictor.output_columns, kept)
-        write_predictions(
-            source, request, compute, schema, files, overwrite, self._settings.progress
+        written = write_predictions(
+            Scores(source, request, partial(predictor.output_columns, kept), schema),
+            Destination(files, overwrite, keys),
+            self._settings.progress,
         )
+        return RowCounts(n_rows=written.n_rows, n_skipped=written.n_skipped)
 
-    def _reduce(self, name: str, summarise: Callable, X: Any, **roles: Any) -> Any:
-        """One pass over rows with their targets."""
+    def _score_types(self) -> dict[str, pa.DataType]:
+        classes = self._model.classes
+        if classes is None:
+            return dict.fromkeys(self._prediction_names(), pa.float64())
+        chances = {f"probability_{label(name)}": pa.float64() for name in classes.tolist()}
+        return {"prediction": pa.array(classes).type} | chances
+
+    def _open_to_score(self, X: Any, **roles: Any) -> tuple[Source, Predictor]:
+        """With a predictor that reads the targets too, and checks that the family allows them."""
         source, predictor = self._open(X, scoring=True, **roles)
-        design, family = predictor.encoder.design, self._model.family
-        predictor = replace(predictor, encoder=replace(predictor.encoder, family=family))
-
-        def read() -> Any:
-            plan = source.plan(design.request())
-            check_cluster(plan)
-            with Progress(name, self._settings.progress) as progress:
-                return reduce(plan, partial(summarise, predictor), name, progress)
-
-        return source.aligned(read)
+        encoder = replace(predictor.encoder, family=self._model.family)
+        return source, replace(predictor, encoder=encoder)
 
     def evaluate(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
-    ) -> dict[str, float]:
-        """Measure the predictions in one pass. The roles default to the fitted column names.
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        by: str | Sequence[str] | None = None,
+        baseline: Fitted | None = None,
+    ) -> Any:
+        """Measure the predictions in one pass.
 
-        Gives `n_rows`, `deviance`, and `rmse`, `mae` and `r2`, or `accuracy`, `log_loss` and `auc`.
-        A binomial `GLM` gets all of them.
+        Parameters
+        ----------
+        X, y, sample_weight, offset
+            As for `fit`. The roles default to the fitted columns.
+        by
+            Columns whose values divide the rows into segments.
+        baseline
+            Another model of the same target. Both are measured on the rows that both predict, and
+            its figures are named `baseline_rmse` and so on.
+
+        Returns
+        -------
+        A dict, or with `by` a DataFrame with a row for each segment. It has `n_rows`, `n_skipped`
+        (rows with no prediction or no target), `deviance`, `gini`, `mean_observed` and
+        `mean_predicted`; then `rmse`, `mae` and `r2`, or `accuracy`, `log_loss` and `auc`.
+
+        Examples
+        --------
+        >>> model.evaluate("holdout/")["rmse"]
+        >>> model.evaluate("holdout/", by="region")[["mean_observed", "mean_predicted"]]
         """
-        sums = partial(metric_sums, with_auc=True)
-        return metrics(
-            self._reduce("evaluate", sums, X, y=y, sample_weight=sample_weight, offset=offset)
-        )
+        source, predictor = self._open_to_score(X, y=y, sample_weight=sample_weight, offset=offset)
+        predictors, by = [predictor], _columns(source, by or ())
+        if baseline is not None:
+            predictors.append(self._rival(baseline, source, predictor, offset is not None))
+        totals = self._totals(source, Evaluation(predictors, by))
+        columns = figures(totals.observed, totals.errors[0])
+        if baseline is not None:
+            theirs = figures(totals.observed, totals.errors[1])
+            shared = {"n_rows", "n_skipped", "mean_observed"}
+            if baseline._model.family != self._model.family:
+                shared.add("deviance")  # Those of two families cannot be compared.
+            columns |= {f"baseline_{name}": theirs[name] for name in theirs if name not in shared}
+        if not by:
+            return {name: values.item() for name, values in columns.items()}
+
+        return pd.DataFrame(columns, segment_index(totals.keys, by)).sort_index()
+
+    def _totals(self, source: Source, evaluation: Evaluation) -> Totals:
+        request = with_columns(joint_request(evaluation.predictors), evaluation.by)
+        found = one_pass(source, request, evaluation, "evaluate", self._settings.progress)
+        return require_rows(found)
+
+    def _rival(self, other: Fitted, source: Source, ours: Predictor, has_offset: bool) -> Predictor:
+        """Another model's predictor for the rows that ours reads."""
+        if not isinstance(other, Fitted):
+            raise ValueError("baseline must be a fitted glr_dask model, such as load() gives.")
+        targets = [_targets(each._model.design.roles) for each in (self, other)]
+        named = not any(map(is_array, [*targets[0], *targets[1]]))
+        same_kind = (self._model.classes is None) == (other._model.classes is None)
+        same_targets = targets[0] == targets[1] if named else len(targets[0]) == len(targets[1])
+        if not (same_kind and same_targets):
+            raise ValueError(
+                f"baseline must predict what the model does, {listing(targets[0])}, and likewise "
+                f"as labels or as numbers. Its target is {listing(targets[1])}."
+            )
+        given = Roles(offset=ours.encoder.design.roles.offset if has_offset else None)
+        design = design_for(other._model.design, source, given, False, type(other).__name__)
+        return Predictor.of(other._model, design, other._settings.unseen)
 
     def score(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
     ) -> float:
-        """R², or a classifier's accuracy, in one pass."""
-        sums = partial(metric_sums, with_auc=False)
-        found = metrics(
-            self._reduce("score", sums, X, y=y, sample_weight=sample_weight, offset=offset)
-        )
-        return found["r2" if self._model.classes is None else "accuracy"]
+        """R², or a classifier's accuracy, in one pass. The arguments are those of `evaluate`."""
+        source, predictor = self._open_to_score(X, y=y, sample_weight=sample_weight, offset=offset)
+        totals = self._totals(source, Evaluation([predictor], ranked=False))
+        columns = figures(totals.observed, totals.errors[0])
+        return float(np.squeeze(columns["r2" if self._model.classes is None else "accuracy"]))
 
-    def summary(self) -> Summary:
-        """The coefficients and the fit's figures: text when printed, HTML in a notebook."""
-        return summarise(self._model, type(self).__name__)
+    def summary(self, terms: str | Sequence[str] | None = None) -> Summary:
+        """The coefficients and the fit's figures: text when printed, HTML in a notebook.
 
-    def _description(self) -> dict[str, Any]:
-        """Loading builds only our own classes, so a user's subclass is saved as its base."""
-        ours = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("glr_dask."))
-        parameters = {name: getattr(self, name) for name in signature(ours).parameters}
-        return {"estimator": ours.__name__, "parameters": parameters}
+        Parameters
+        ----------
+        terms
+            The features or terms to show. By default, all.
 
-    def save(
-        self, path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None
-    ) -> Self:
-        """Write one JSON file, atomically, which `glr_dask.load` reads."""
-        write_model(path, self._description() | {"model": self._model}, storage_options)
-        return self
+        Examples
+        --------
+        >>> print(model.summary(terms=["price", "region"]))
+        """
+        return summarise(self._model, type(self).__name__, terms)
+
+
+def _targets(roles: Roles) -> tuple[str, ...]:
+    return roles.targets if roles.label is None else (roles.label,)
+
+
+def _columns(source: Source, names: str | Sequence[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(source.find, as_names(names))))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from glr_dask.estimators.fitted import Fitted
 from glr_dask.fitting.options import require_number
 from glr_dask.models.diagnostics import Bins, binned
 from glr_dask.models.model import Quality
+from glr_dask.models.passing import one_pass
 from glr_dask.reporting import plots
 from glr_dask.reporting.table import coefficient_table
 from glr_dask.sources.mapping import map_rows
@@ -99,9 +101,25 @@ class Results(Fitted):
         request, labels = predictor.encoder.design.request(), ["prediction", "low", "high"]
         return map_rows(source, request, function, np.empty((0, 3)), labels, as_frame=True)
 
-    def plot_coefficients(self, level: float = 0.95, ax: Any = None) -> Any:
-        """Draw the coefficients with their confidence intervals. Returns the matplotlib axes."""
-        return plots.coefficients(self._model, level, ax)
+    def plot_coefficients(
+        self, level: float = 0.95, ax: Any = None, *, terms: str | Sequence[str] | None = None
+    ) -> Any:
+        """Draw the coefficients with their confidence intervals. Returns the matplotlib axes.
+
+        Parameters
+        ----------
+        level
+            The intervals' coverage.
+        ax
+            The axes to draw on. By default, a new figure's.
+        terms
+            The features or terms to show. By default, the 40 largest coefficients.
+
+        Examples
+        --------
+        >>> model.plot_coefficients(terms="event_time")
+        """
+        return plots.coefficients(self._model, level, ax, terms)
 
     def plot_residuals(
         self,
@@ -131,7 +149,9 @@ class Results(Fitted):
 
     def _bins(self, X: Any, y: Any, sample_weight: Any, offset: Any, count: int) -> list[Bins]:
         require_number("bins", count, 1, whole=True)
-        found = self._reduce("bins", binned, X, y=y, sample_weight=sample_weight, offset=offset)
+        source, predictor = self._open_to_score(X, y=y, sample_weight=sample_weight, offset=offset)
+        request, shown = predictor.encoder.design.request(), self._settings.progress
+        found = one_pass(source, request, partial(binned, predictor), "bins", shown)
         if found is None:
             raise DataError("There are no rows to plot. Check the path and the filter.")
         return [each.coarsened(count) for each in found]

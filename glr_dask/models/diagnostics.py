@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from glr_dask.execution.summing import total
-from glr_dask.models.metrics import scored
 from glr_dask.models.prediction import Predictor
+from glr_dask.models.scoring import compared
 from glr_dask.sources.source import RawChunk
 
 _FINE_BINS = 2_000  # The range of the predictions is unknown beforehand, so bins are merged.
@@ -51,13 +51,15 @@ class Bins:
 
 
 def binned(predictor: Predictor, chunks: Iterable[RawChunk]) -> list[Bins] | None:
-    """`Bins` for each target or class."""
+    """`Bins` for each target or class. With an exposure they are of rates."""
 
     def of(y: np.ndarray, mean: np.ndarray, w: np.ndarray) -> Bins:
         wr = w * (y - mean)
         return Bins(np.array([w, w * mean, wr, w * w, w * wr, wr * wr])).coarsened(_FINE_BINS)
 
+    rates = (compared([predictor], chunk).scored[0].as_rates() for chunk in chunks)
     return total(
-        [of(y, mean, rows.weight) for y, mean in zip(rows.y, rows.mean, strict=True)]
-        for rows in scored(predictor, chunks)
+        [of(*output, weight) for output in zip(y, mean, strict=True)]
+        for y, mean, weight in rates
+        if len(weight)
     )

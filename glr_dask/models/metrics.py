@@ -1,106 +1,208 @@
-"""How well a model predicts: sums that one pass can gather."""
+"""How well a model predicts: sums that one pass can gather, for each segment of the rows."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Self
 
 import numpy as np
 from scipy.special import xlogy
 
 from glr_dask.errors import DataError
 from glr_dask.execution.summing import total
-from glr_dask.matrix.block import DesignBlock
-from glr_dask.matrix.layout import WorkingShape
 from glr_dask.models.prediction import Predictor, likeliest
+from glr_dask.models.scoring import Scored, compared
+from glr_dask.models.segments import Union, segments_of, sums_by
 from glr_dask.sources.source import RawChunk
-from glr_dask.summaries.derivatives import response
-from glr_dask.summaries.moments import Moments
 from glr_dask.summaries.sketch import Sketch
 
 
 @dataclass(frozen=True, eq=False)
-class Scored:
-    """Rows that have a prediction. `y`, `eta` and `mean` are (outputs, rows)."""
+class _Sums:
+    """Arrays of (segments, outputs), and tuples of a sketch for each output."""
 
-    block: DesignBlock
-    y: np.ndarray
-    eta: np.ndarray
-    mean: np.ndarray
-
-    @property
-    def weight(self) -> np.ndarray:
-        return self.block.weighted(np.ones(self.block.n_rows))
-
-
-def scored(predictor: Predictor, chunks: Iterable[RawChunk]) -> Iterator[Scored]:
-    model = predictor.model
-    for chunk in chunks:
-        eta, encoded = predictor.linear(chunk)
-        block = encoded.block
-        if np.isnan(eta[0]).any():
-            known = np.flatnonzero(~np.isnan(eta[0]))
-            block, eta = block.take(known), eta[:, known]
-        if block.n_rows:
-            y = (
-                np.array(block.targets)
-                if block.targets
-                else response(block, model.family, model.classes, 0)
-            )
-            yield Scored(block, y, eta, predictor.mean_of(eta))
+    def plus(self, other: Self, union: Union) -> Self:
+        sums = {}
+        for field in fields(self):
+            ours, theirs = getattr(self, field.name), getattr(other, field.name)
+            if isinstance(ours, np.ndarray):
+                sums[field.name] = union.add(ours, theirs)
+            elif ours is not None:
+                pairs = zip(ours, theirs, strict=True)
+                sums[field.name] = tuple(
+                    a.renumbered(union.left) + b.renumbered(union.right) for a, b in pairs
+                )
+        return replace(self, **sums)
 
 
-def metric_sums(predictor: Predictor, chunks: Iterable[RawChunk], with_auc: bool) -> Any:
-    return total(_sums(predictor, rows, with_auc) for rows in scored(predictor, chunks))
+@dataclass(frozen=True, eq=False)
+class Observed(_Sums):
+    """What does not depend on the predictions. `spread` is the targets' centred sum of squares."""
+
+    n_rows: np.ndarray
+    n_skipped: np.ndarray
+    weight: np.ndarray
+    spread: np.ndarray
+    target: np.ndarray
+
+    @staticmethod
+    def of(rows: Scored, segment: np.ndarray, n_skipped: np.ndarray) -> Observed:
+        add = partial(sums_by, segment, n_segments=len(n_skipped))
+        n_rows = np.bincount(segment, minlength=len(n_skipped))[:, None]
+        weight, target = add(rows.weight[None]), add(rows.y * rows.weight)
+        centred = rows.y - _ratio(target, weight).T[:, segment]
+        return Observed(n_rows, n_skipped[:, None], weight, add(centred**2 * rows.weight), target)
+
+    def plus(self, other: Self, union: Union) -> Self:
+        both = super().plus(other, union)
+        for side, places in ((self, union.left), (other, union.right)):
+            gap = _ratio(side.target, side.weight) - _ratio(both.target, both.weight)[places]
+            both.spread[places] += side.weight * gap**2
+        return both
 
 
-def _sums(predictor: Predictor, rows: Scored, with_auc: bool) -> dict[str, Any]:
-    model, block, y, weight = predictor.model, rows.block, rows.y, rows.weight
-    with np.errstate(all="ignore"):
-        loss = model.family.row_loss(model.family.response(y), rows.eta).loss
-    sums: dict[str, Any] = {"n_rows": block.n_rows, "weight": weight.sum()}
-    if block.label is None:
-        errors, shape = y - rows.mean, WorkingShape(tuple(map(str, range(len(y)))))
-        sums["spread"] = Moments.of(DesignBlock(block.n_rows, (y,), weight=block.weight), shape)
-        sums |= {"squares": errors**2 @ weight, "absolute": np.abs(errors) @ weight}
-        if model.family.gives_probabilities:
-            entropy = -(xlogy(y, y) + xlogy(1 - y, 1 - y))
-            hits = np.where(rows.mean > 0.5, y, 1 - y)
-            sums |= {"hits": hits[0] @ weight, "log_loss": (loss + entropy)[0] @ weight}
-    else:
-        assert model.classes is not None
-        truth = block.label.codes_in(model.classes)
-        loss[:, truth < 0] = np.inf  # The model gives no chance to a label that it never saw.
-        sums["known_labels"] = int((truth >= 0).sum())
-        sums |= {"hits": (likeliest(rows.eta) == truth) @ weight, "log_loss": loss[0] @ weight}
-    if with_auc and model.family.gives_probabilities:
-        ranks = rows.eta if len(y) == 1 else rows.mean
-        sums["ranks"] = [
-            [Sketch.of(rank[side > 0], (side * weight)[side > 0]) for side in (own, 1 - own)]
-            for rank, own in zip(ranks, y, strict=True)
-        ]
-    return sums | {"deviance": 2 * (loss @ weight).sum()}
+@dataclass(frozen=True, eq=False)
+class Errors(_Sums):
+    """One model's weighted sums. Those that mean nothing for its family are None.
+
+    `ranks` orders the rows by their prediction, and `best_ranks` by the target itself.
+    """
+
+    deviance: np.ndarray
+    predicted: np.ndarray
+    target: np.ndarray
+    squares: np.ndarray | None = None
+    absolute: np.ndarray | None = None
+    hits: np.ndarray | None = None
+    log_loss: np.ndarray | None = None
+    known_labels: np.ndarray | None = None
+    ranks: tuple[Sketch, ...] = ()
+    best_ranks: tuple[Sketch, ...] = ()
+
+    @staticmethod
+    def of(rows: Scored, segment: np.ndarray, n_segments: int) -> Errors:
+        def add(values: np.ndarray) -> np.ndarray:
+            return sums_by(segment, np.atleast_2d(values) * weight, n_segments)
+
+        family, classes, y, weight = rows.model.family, rows.model.classes, rows.y, rows.weight
+        loss = family.row_loss(family.response(y), rows.eta).loss
+        if classes is not None and rows.block.label is not None:
+            truth = rows.block.label.codes_in(classes)
+            loss[:, truth < 0] = np.inf  # The model gives no chance to a label that it never saw.
+            sums = Errors(add(2 * loss), add(rows.mean), add(y), known_labels=add(truth >= 0))
+            return replace(sums, hits=add(likeliest(rows.eta) == truth), log_loss=add(loss))
+        errors = np.abs(y - rows.mean)
+        sums = Errors(add(2 * loss), add(rows.mean), add(y), add(errors**2), add(errors))
+        if not family.gives_probabilities:
+            return sums
+        entropy = -(xlogy(y, y) + xlogy(1 - y, 1 - y))
+        hits = np.where(rows.mean > 0.5, y, 1 - y)
+        return replace(sums, hits=add(hits), log_loss=add(loss + entropy))
+
+    def ranked(self, rows: Scored, segment: np.ndarray) -> Errors:
+        y, mean, weight = rows.as_rates()
+
+        def ordered_by(values: np.ndarray) -> tuple[Sketch, ...]:
+            pairs = zip(values, y * weight, strict=True)
+            return tuple(Sketch.of(segment, each, weight, amounts) for each, amounts in pairs)
+
+        if self.hits is None:
+            return replace(self, ranks=ordered_by(mean), best_ranks=ordered_by(y))
+        return replace(self, ranks=ordered_by(rows.eta if len(y) == 1 else mean))  # η never ties.
 
 
-def metrics(sums: dict[str, Any] | None) -> dict[str, float]:
-    """Several targets, or the classes' one-against-the-rest AUCs, are averaged."""
-    if sums is None:
-        raise DataError(
-            "There are no rows to score. Check the path, the filter and missing values."
-        )
-    if sums.get("known_labels") == 0:
+@dataclass(frozen=True, eq=False)
+class Totals:
+    """The summary of a pass: for each of the segments' `keys`, and for each model."""
+
+    keys: np.ndarray
+    observed: Observed
+    errors: tuple[Errors, ...]
+
+    @np.errstate(all="ignore")
+    def __add__(self, other: Totals) -> Totals:
+        union = Union.of(self.keys, other.keys)
+        errors = (a.plus(b, union) for a, b in zip(self.errors, other.errors, strict=True))
+        return Totals(union.keys, self.observed.plus(other.observed, union), tuple(errors))
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """A pass that scores some models on the same rows. Sorting is spared unless it is `ranked`."""
+
+    predictors: Sequence[Predictor]
+    by: Sequence[str] = ()
+    ranked: bool = True
+
+    def __call__(self, chunks: Iterable[RawChunk]) -> Totals | None:
+        return total(self._totals(chunk) for chunk in chunks if chunk.n_rows)
+
+    @np.errstate(all="ignore")
+    def _totals(self, chunk: RawChunk) -> Totals:
+        comparison, segments = compared(self.predictors, chunk), segments_of(chunk, self.by)
+        count, segment = len(segments.levels), segments.codes[comparison.rows]
+        n_skipped = np.bincount(segments.codes[comparison.skipped], minlength=count)
+        errors = []
+        for rows in comparison.scored:
+            sums = Errors.of(rows, segment, count)
+            errors.append(sums.ranked(rows, segment) if self.ranked else sums)
+        observed = Observed.of(comparison.scored[0], segment, n_skipped)
+        return Totals(segments.levels, observed, tuple(errors))
+
+
+def require_rows(totals: Totals | None) -> Totals:
+    if totals is None or not totals.observed.n_rows.any():
+        n_skipped = 0 if totals is None else totals.observed.n_skipped.sum()
+        cause = f" All {n_skipped:,} lack a value or have an unseen level." if n_skipped else ""
+        raise DataError(f"There are no rows to score.{cause} Check the path and the filter.")
+    if any(e.known_labels is not None and not e.known_labels.any() for e in totals.errors):
         raise DataError("No label to score is one of the model's classes. Check the target column.")
-    weight, found = sums["weight"], {"deviance": sums["deviance"]}
-    if "spread" in sums:
-        spread, squares = sums["spread"].margins().squares[1:], sums["squares"]
-        unexplained = np.divide(squares, spread, out=(squares > 0) * 1.0, where=spread > 0)
-        found["rmse"] = np.sqrt(squares / weight).mean()
-        found["mae"] = sums["absolute"].mean() / weight
-        found["r2"] = 1 - unexplained.mean()
-    if "hits" in sums:
-        found |= {"accuracy": sums["hits"] / weight, "log_loss": sums["log_loss"] / weight}
-    if "ranks" in sums:
-        areas = np.array([own.chance_above(rest) for own, rest in sums["ranks"]])
-        found["auc"] = np.nan if np.isnan(areas).all() else np.nanmean(areas)
-    return {"n_rows": sums["n_rows"], **{name: float(value) for name, value in found.items()}}
+    return totals
+
+
+@np.errstate(all="ignore")
+def figures(observed: Observed, errors: Errors) -> dict[str, np.ndarray]:
+    """The columns of the result, with a value for each segment.
+
+    Several targets, or the classes' one-against-the-rest AUCs, are averaged.
+    """
+    weight = observed.weight
+    found = {"deviance": errors.deviance.sum(axis=1, keepdims=True)}
+    if errors.squares is not None and errors.absolute is not None:
+        # As in scikit-learn, a constant target has an R² of 1 if it is met, and otherwise of 0.
+        missed = np.where(np.isfinite(errors.squares), errors.squares > 0, errors.squares)
+        unexplained = np.where(observed.spread == 0, missed, errors.squares / observed.spread)
+        found["rmse"] = np.sqrt(errors.squares / weight)
+        found["mae"] = errors.absolute / weight
+        found["r2"] = np.where(weight > 0, 1 - unexplained, np.nan)
+    if errors.hits is not None and errors.log_loss is not None:
+        found |= {"accuracy": errors.hits / weight, "log_loss": errors.log_loss / weight}
+    if errors.ranks:
+        gini = _gini(weight, errors)
+        found |= {"gini": gini} if errors.hits is None else {"auc": (gini + 1) / 2, "gini": gini}
+    if errors.squares is not None or errors.predicted.shape[1] == 1:
+        found["mean_observed"] = errors.target / weight
+        found["mean_predicted"] = errors.predicted / weight
+    counts = {"n_rows": observed.n_rows[:, 0], "n_skipped": observed.n_skipped[:, 0]}
+    return counts | {name: values.mean(axis=1) for name, values in found.items()}
+
+
+def _gini(weight: np.ndarray, errors: Errors) -> np.ndarray:
+    """How far the target leans towards high predictions, as a share of how far it could."""
+
+    def lean(sketches: Sequence[Sketch]) -> np.ndarray:
+        return np.stack([sketch.lean(len(weight)) for sketch in sketches], axis=1)
+
+    if errors.best_ranks:
+        best = lean(errors.best_ranks)
+    else:
+        best = errors.target * (weight - errors.target) / (2 * weight)
+    varies = best > 1e-14 * np.abs(errors.target)
+    shares = np.where(varies, lean(errors.ranks) / best, 0).clip(-1, 1)
+    return shares.sum(axis=1, keepdims=True) / varies.sum(axis=1, keepdims=True)
+
+
+def _ratio(sums: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    return sums / np.where(weight > 0, weight, 1)

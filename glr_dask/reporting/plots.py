@@ -11,13 +11,16 @@ import numpy as np
 from glr_dask.design.coefficients import INTERCEPT
 from glr_dask.models.diagnostics import Bins
 from glr_dask.models.model import Model
-from glr_dask.reporting.table import coefficient_table, output_names
+from glr_dask.models.naming import Names, output_names
+from glr_dask.models.scoring import has_exposure
+from glr_dask.reporting.table import coefficient_table
 
 _MAX_TERMS = 40
+_MAX_NAMED = 200
 _MAX_LABELLED = 10
 
 
-def _matplotlib(module: str) -> Any:
+def matplotlib_module(module: str) -> Any:
     try:
         return import_module(f"matplotlib.{module}")
     except ImportError:
@@ -27,7 +30,7 @@ def _matplotlib(module: str) -> Any:
 
 
 def _axes(ax: Any, title: str, x: str, y: str, height: float = 4.5) -> Any:
-    ax = ax or _matplotlib("pyplot").subplots(figsize=(7, height), layout="constrained")[1]
+    ax = ax or matplotlib_module("pyplot").subplots(figsize=(7, height), layout="constrained")[1]
     ax.set(title=title, xlabel=x, ylabel=y, axisbelow=True)
     ax.grid(color="0.92")
     ax.spines[["top", "right"]].set_visible(False)
@@ -40,27 +43,30 @@ def _plain(name: object) -> str:
     return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
 
 
-def _height(n_terms: int) -> float:
-    return max(3.0, 1.2 + 0.22 * min(n_terms, _MAX_TERMS))
+def height_for(n_terms: int) -> float:
+    return max(3.0, 1.2 + 0.22 * n_terms)
 
 
-def coefficients(model: Model, level: float = 0.95, ax: Any = None) -> Any:
-    """The intercept is left out, since its scale would flatten the rest."""
-    table = coefficient_table(model, level)
+def coefficients(model: Model, level: float = 0.95, ax: Any = None, terms: Names = None) -> Any:
+    """The intercept is left out unless it is asked for, since its scale would flatten the rest."""
+    table, most = (
+        coefficient_table(model, level, terms),
+        _MAX_TERMS if terms is None else _MAX_NAMED,
+    )
     slopes = table[table.index.get_level_values("term") != INTERCEPT]
-    table = slopes if len(slopes) else table
+    table = slopes if len(slopes) and terms is None else table
     title = "Coefficients"
     if model.covariance is not None:
         title += f" with {100 * level:g}% intervals"
         if model.classes is not None and len(model.classes) > 2:
             table = table.iloc[len(table) // len(model.classes) :]
             title += f", against {_plain(model.classes[0])}"
-    if len(table) > _MAX_TERMS:
+    if len(table) > most:
         sizes = table["coef"].abs().to_numpy()
-        count = min(np.count_nonzero(sizes), _MAX_TERMS) or _MAX_TERMS
+        count = min(np.count_nonzero(sizes), most) or most
         title += f": the {count} largest of {len(table):,}"
         table = table.iloc[np.sort(np.argsort(-sizes)[:count])]
-    ax, places = _axes(ax, title, "coefficient", "", _height(len(table))), np.arange(len(table))
+    ax, places = _axes(ax, title, "coefficient", "", height_for(len(table))), np.arange(len(table))
     ax.axvline(0, color="0.5", linewidth=0.8)
     ax.hlines(places, table["ci_low"], table["ci_high"], linewidth=1.5)
     ax.plot(table["coef"], places, "o", markersize=4)
@@ -115,29 +121,24 @@ def _draw_bins(model: Model, ax: Any, outputs: Sequence[Bins], add_prediction: b
     return ax
 
 
+def _per_exposure(model: Model) -> str:
+    return " per unit of exposure" if has_exposure(model) else ""
+
+
 def residuals(model: Model, outputs: Sequence[Bins], ax: Any = None) -> Any:
-    ax = _axes(ax, "Binned residuals, ± 2 standard errors", "prediction", "mean residual")
+    per = _per_exposure(model)
+    ax = _axes(
+        ax, "Binned residuals, ± 2 standard errors", f"prediction{per}", f"mean residual{per}"
+    )
     ax.axhline(0, color="0.5", linewidth=0.8)
     return _draw_bins(model, ax, outputs, add_prediction=False)
 
 
 def calibration(model: Model, outputs: Sequence[Bins], ax: Any = None) -> Any:
-    ax = _axes(ax, "Calibration, ± 2 standard errors", "mean prediction", "mean observed")
+    per = _per_exposure(model)
+    ax = _axes(
+        ax, "Calibration, ± 2 standard errors", f"mean prediction{per}", f"mean observed{per}"
+    )
     middle = float(outputs[0].predicted.mean())
     ax.axline((middle, middle), slope=1, color="0.5", linewidth=0.8)
     return _draw_bins(model, ax, outputs, add_prediction=True)
-
-
-def overview(model: Model) -> Any:
-    """A figure, tied to no window, of all that can be drawn without the data."""
-    if model.groups is not None:
-        raise ValueError("There is no plot of a model for each group. Use its coefficients.")
-    draws: list[Any] = (
-        [coefficients] if model.validation is None else [coefficients, path, validation_curve]
-    )
-    heights = [_height(model.coefficients.size), 3.5, 3.5][: len(draws)]
-    figure = _matplotlib("figure").Figure(figsize=(8, sum(heights)), layout="constrained")
-    axes = figure.subplots(len(draws), squeeze=False, height_ratios=heights)[:, 0]
-    for draw, ax in zip(draws, axes, strict=True):
-        draw(model, ax=ax)
-    return figure

@@ -5,48 +5,42 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from glr_dask.models.model import Model, checked_level
-
-
-def output_names(model: Model) -> tuple[str, list[Any]] | None:
-    """What the rows of the coefficients stand for, if there is more than the one."""
-    if model.classes is not None and len(model.classes) > 2:
-        return "class", model.classes.tolist()
-    if model.design.several_targets:
-        return "target", [name.replace("<y>", "y") for name in model.design.roles.targets]
-    return None
+from glr_dask.models.model import Covariance, Model, checked_level
+from glr_dask.models.naming import Names, output_names, selected
+from glr_dask.models.segments import segment_index
 
 
-def coefficient_table(model: Model, level: float = 0.95) -> Any:
-    import pandas as pd
-
-    level, covariance = checked_level(level), model.covariance
-    coef, errors = model.coefficients.ravel(), model.std_errors().ravel()
+def tested(
+    estimates: np.ndarray, errors: np.ndarray, covariance: Covariance | None, level: float
+) -> dict[str, np.ndarray]:
+    """The columns that follow some estimates: their errors, tests and confidence intervals."""
+    level = checked_level(level)
     with np.errstate(all="ignore"):
-        statistic = coef / errors
+        statistic = estimates / errors
     margin = errors * (np.nan if covariance is None else covariance.critical_value(level))
-    columns = {
-        "coef": coef,
+    return {
         "std_error": errors,
         "statistic": statistic,
         "p_value": statistic if covariance is None else covariance.p_values(statistic),
-        "ci_low": coef - margin,
-        "ci_high": coef + margin,
+        "ci_low": estimates - margin,
+        "ci_high": estimates + margin,
     }
-    outputs = output_names(model)
+
+
+def coefficient_table(model: Model, level: float = 0.95, terms: Names = None) -> Any:
+    chosen = selected(model, terms)
+    coef, errors = model.coefficients[:, chosen].ravel(), model.std_errors()[:, chosen].ravel()
+    columns = {"coef": coef} | tested(coef, errors, model.covariance, level)
+    outputs, names = output_names(model), [model.terms[position] for position in chosen]
     if outputs is None:
-        return pd.DataFrame(columns, pd.Index(model.terms, name="term"))
-    index = pd.MultiIndex.from_product([outputs[1], model.terms], names=[outputs[0], "term"])
+        return pd.DataFrame(columns, pd.Index(names, name="term"))
+    index = pd.MultiIndex.from_product([outputs[1], names], names=[outputs[0], "term"])
     return pd.DataFrame(columns, index)
 
 
 def group_table(model: Model, values: np.ndarray) -> Any:
-    import pandas as pd
-
     assert model.groups is not None
-    keys, by = model.groups.keys, model.design.roles.keys
-    index = (
-        pd.Index(keys, name=by[0]) if len(by) == 1 else pd.MultiIndex.from_tuples(keys, names=by)
-    )
+    index = segment_index(model.groups.keys, model.design.roles.keys)
     return pd.DataFrame(values, index, model.terms, copy=True)

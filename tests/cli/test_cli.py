@@ -5,9 +5,12 @@ import math
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
+import click
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -17,7 +20,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import glr_dask as glr
-from glr_dask.cli import main, parsing
+from glr_dask.cli import main, parsing, wording
 from tests.helpers import sample_frame, write_files
 
 FRAME = sample_frame(300).assign(id=np.arange(300), w=np.arange(300) % 3 + 1)
@@ -150,8 +153,95 @@ def test_evaluate_as_a_gate(job):
     assert "failed: r2 is" in failed.stderr
 
 
-def test_an_undefined_figure_fails_every_gate():
-    assert not any(parsing.parse_requirement(f"auc{c}0").is_met(math.nan) for c in ("!=", "<", ">"))
+@pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
+def test_an_undefined_figure_fails_every_gate(value):
+    assert not any(parsing.parse_requirement(f"auc{c}0").is_met(value) for c in ("!=", "<", ">"))
+
+
+def test_a_gate_fails_if_many_more_rows_are_skipped_than_in_the_fit(job):
+    for share in (0.2, 0.3, 0.4):
+        FRAME.assign(a=FRAME.a.mask(FRAME.id < 300 * share)).to_parquet(f"{share}.parquet")
+    run("fit 0.2.parquet --target y --features a --missing drop -o model.json")
+    gate = "evaluate model.json --require 'r2>-1'"
+    assert as_json(f"{gate} 0.3.parquet")["n_skipped"] == 90
+    assert "120 of 300 rows" in run(f"{gate} 0.4.parquet", 3).stderr
+    run(f"{gate} 0.4.parquet --max-skipped 0.5")
+    run(f"{gate} 0.4.parquet --require 'n_skipped<=120'")
+    run("evaluate model.json 0.4.parquet")
+    assert as_json("predict model.json 0.4.parquet -o scored") == {"n_rows": 180, "n_skipped": 120}
+
+
+def test_gates_against_a_baseline_and_by_segment(job):
+    run("fit data --target y --features a,b,c -o better.json")
+    test = "--require 'rmse<=1.02*baseline' --require 'r2 >= baseline - 0.01'"
+    found = as_json(f"evaluate better.json data --baseline model.json {test}")
+    assert found["baseline_r2"] == pytest.approx(smf.ols("y ~ a + c", FRAME).fit().rsquared)
+    assert (
+        "baseline_rmse is"
+        in run(f"evaluate model.json data --baseline better.json {test}", 3).stderr
+    )
+    assert list(as_json("evaluate model.json data --by c")) == ["north", "south", "west"]
+    assert (
+        "for 'west'" in run("evaluate model.json data --by c --require 'mean_observed>0'", 3).stderr
+    )
+
+
+def test_evaluate_takes_unseen(job):
+    FRAME.replace("west", "new").to_parquet("new.parquet")
+    assert "--unseen nan or --unseen zero" in run("evaluate model.json new.parquet", 1).stderr
+    found = as_json("evaluate model.json new.parquet --unseen nan")
+    assert found["n_skipped"] == sum(FRAME.c == "west")
+
+
+def test_scores_name_the_model_file(job):
+    run("predict model.json data -o scored --partition-by c --unseen zero --quiet")
+    footer = pq.read_metadata(next(job.glob("scored/c=west/*"))).metadata
+    assert (
+        footer[b"glr_dask.model"].decode() == json.loads(Path("model.json").read_text())["checksum"]
+    )
+    assert footer[b"glr_dask.model_file"].endswith(b"model.json")
+
+
+def test_show_says_how_to_score(job):
+    family = "--family binomial --link probit --offset b"
+    run(f"{FIT} --target label --features a,c {family} --reference c=south")
+    found = as_json("show model.json")
+    assert [found[key] for key in ("family", "link", "offset")] == ["binomial", "probit", "b"]
+    assert found["reference_levels"] == {"c": "south"}
+    assert "Offset: b\nReference levels: c[south]" in run("show model.json").stdout
+
+
+@pytest.mark.parametrize("suffix", ["png", "svg", "pdf"])
+def test_a_plot_replaces_only_a_plot(job, suffix):
+    for _ in range(2):
+        run(f"show model.json --plot plot.{suffix}")
+    Path(f"mine.{suffix}").write_bytes(b"%PDF-1.4 mine")
+    run(f"show model.json --plot mine.{suffix}", 1)
+    assert Path(f"mine.{suffix}").read_bytes() == b"%PDF-1.4 mine"
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ('Or pass missing="drop" to go on.', "Or pass --missing drop to go on."),
+        ("Pass categorical=['zip code'].", "Pass --categorical 'zip code'."),
+        ("Name them in features=[...].", "Name them in --features."),
+        ("Raise max_iter. Pass overwrite=True.", "Raise --max-iter. Pass --overwrite."),
+        ("bounds names 'max_iter', no term.", "--bound names 'max_iter', no term."),
+        (
+            "/lake/store=7/max_iter.pq and store=7/a.pq",
+            "/lake/store=7/max_iter.pq and store=7/a.pq",
+        ),
+    ],
+)
+def test_messages_name_options(message, expected):
+    with click.Context(main):
+        assert wording.for_command_line(message) == expected
+
+
+def test_the_help_of_fit_is_in_sections():
+    text = run("fit --help").stdout
+    assert text.index("Family:") < text.index("--link") < text.index("Cross-validation:")
 
 
 @pytest.mark.parametrize(
@@ -167,6 +257,7 @@ def test_an_undefined_figure_fails_every_gate():
         ("fit data --target y -o data/part-000.parquet", 1, "Parquet file"),
         ("fit data --target y -o file://data/part-000.parquet", 1, "Parquet file"),
         ("fit data --target y -o model.json/inner.json", 1, "model.json"),
+        ("evaluate model.json data --require r2>baseline", 2, "needs --baseline"),
         ("show absent.json", 1, "absent.json"),
         ("show data/part-000.parquet", 1, "not a glr_dask model"),
         ("predict model.json data -o data/scored", 1, "overlaps"),
@@ -174,7 +265,7 @@ def test_an_undefined_figure_fails_every_gate():
         ("fit data --target y", 2, "--output"),
         (f"{FIT} --formula 'y ~ a +'", 2, "formula"),
         (f"{PLAIN} --family normalish", 2, "family"),
-        (f"{PLAIN} --alpha -1", 2, "alpha"),
+        (f"{PLAIN} --alpha -1", 2, "--alpha must"),
         (f"{PLAIN} --degree 0", 2, "degree"),
         (f"{PLAIN} --cv 3 --alpha 1", 2, "--cv chooses"),
         (f"{PLAIN} --rule 1se", 2, "need --cv"),

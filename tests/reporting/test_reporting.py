@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import glr_dask as glr
-from glr_dask.reporting import plots
+from glr_dask.reporting.overview import overview
 from tests.helpers import sample_frame, write_files
 
 matplotlib.use("Agg")
@@ -91,7 +91,7 @@ def test_path_and_curve_show_the_validation(frame, ax, tmp_path):
     assert_allclose(curve, np.c_[model.alphas_, model.cv_deviance_.mean(axis=1)])
     lines = {line.get_label(): line.get_ydata() for line in model.plot_path().lines}
     assert_allclose(np.c_[lines["a"], lines["b"]], model.coef_path_)
-    assert len(plots.overview(model.model_).axes) == 3
+    assert len(overview(model.model_).axes) == 3
 
 
 def test_calibration_of_few_predictions_is_exact(frame, ax, tmp_path):

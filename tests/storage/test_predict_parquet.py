@@ -157,7 +157,8 @@ def test_arrays_and_several_targets(frame, tmp_path):
 def test_a_classifier_adds_probabilities_and_keeps_rows_it_cannot_predict(frame, tmp_path):
     model = glr.LogisticRegression(features=["a", "y"], missing="drop").fit(frame, "c")
     frame.loc[:99, "a"] = np.nan
-    model.predict_parquet(write_files(frame, tmp_path / "data"), tmp_path / "scored")
+    counts = model.predict_parquet(write_files(frame, tmp_path / "data"), tmp_path / "scored")
+    assert counts == {"n_rows": 200, "n_skipped": 100}
     found = pd.read_parquet(tmp_path / "scored")
     assert list(found) == ["prediction", *(f"probability_{c}" for c in model.classes_)]
     assert found[:100].isna().all(axis=None)
@@ -172,9 +173,46 @@ def test_hive_keys_are_kept_as_spelt(frame, model, tmp_path):
     assert (str(row["date"]), row["shop"]) == ("2026-01-02", "007")
 
 
-def test_no_rows_give_an_empty_dataset(model, data, tmp_path):
-    model.predict_parquet(glr.scan_parquet(data, [("id", "<", 0)]), tmp_path / "scored", ["id"])
-    assert pd.read_parquet(tmp_path / "scored").shape == (0, 2)
+def test_no_rows_are_an_error_that_leaves_the_earlier_scores(frame, model, data, destination):
+    model.predict_parquet(data, destination)
+    before = contents(os.path.dirname(destination))
+    for nothing in (glr.scan_parquet(data, [("id", "<", 0)]), frame[:0]):
+        with pytest.raises(glr.DataError, match="no rows"):
+            model.predict_parquet(nothing, destination, overwrite=True)
+    assert contents(os.path.dirname(destination)) == before
+
+
+def test_an_overwrite_replaces_only_the_partitions_that_it_writes(frame, model, destination):
+    def write(rows, **options):
+        return model.predict_parquet(rows, destination, ["id"], partition_by="day", **options)
+
+    write(frame.assign(day=frame.id % 3))
+    write(frame[:7].assign(day=3))
+    with pytest.raises(FileExistsError, match="for 'day=1'"):
+        write(frame[:5].assign(day=1))
+    write(frame[:5].assign(day=1), overwrite=True)
+    with pytest.raises(FileExistsError, match="not partitioned by 'c'"):
+        model.predict_parquet(frame, destination, overwrite=True, partition_by="c")
+    found = pd.read_parquet(destination)
+    assert found.day.value_counts().to_dict() == {0: 100, 1: 5, 2: 100, 3: 7}
+    assert_allclose(found.prediction, model.predict(frame)[found.id])
+
+
+def test_any_text_names_a_partition_inside_the_destination(frame, model, tmp_path):
+    frame = frame.assign(key=["../up", "a=b c%20", None, "", "é/ü"] * 60)
+    model.predict_parquet(frame, tmp_path / "scored", ["id"], partition_by=["key", "c"])
+    assert [path.name for path in tmp_path.iterdir()] == ["scored"]
+    found = ds.dataset(tmp_path / "scored", partitioning="hive").to_table().sort_by("id")
+    assert found.select(["key", "c"]).to_pydict() == pa.table(frame[["key", "c"]]).to_pydict()
+
+
+def test_each_file_names_its_model(model, data, tmp_path):
+    model.save(tmp_path / "m.json")
+    checksum = json.loads((tmp_path / "m.json").read_text())["checksum"]
+    for each in (model, glr.load(tmp_path / "m.json")):
+        each.predict_parquet(data, tmp_path / "scored", overwrite=True, partition_by="c")
+        footers = [pq.read_metadata(p).metadata for p in tmp_path.glob("scored/*/*.parquet")]
+        assert {footer[b"glr_dask.model"].decode() for footer in footers} == {checksum}
 
 
 def test_a_task_writes_several_files_when_they_grow(frame, model, data, tmp_path, monkeypatch):
@@ -220,6 +258,8 @@ def test_overlap_with_the_input_is_refused(model, data, tmp_path):
         (data, tmp_path),
         (data, tmp_path / "alias" / "scored"),
         (data.as_uri(), data / "scored"),
+        (data, f"local://{tmp_path}/elsewhere/..//data/scored"),
+        (tmp_path / "alias", data / "scored"),
         (f"{data}/*", data / "nested" / "scored"),
         (f"{data}/**/*.parquet", data / "scored"),
         (ds.dataset(data), data),

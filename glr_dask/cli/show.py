@@ -1,0 +1,44 @@
+"""`glr-dask show`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+import glr_dask
+from glr_dask.cli.options import JSON, Command, columns, model_argument, option, section
+from glr_dask.cli.running import echo_json, running
+
+
+@click.command(cls=Command)
+@model_argument
+@section(
+    "Options",
+    columns("--terms", "Show only these features or terms."),
+    option("--plot", "Also draw the model, as .png, .svg or .pdf.", metavar="FILE"),
+    JSON,
+)
+def show(model: str, terms: list[str] | None, plot: str | None, as_json: bool | None) -> None:
+    """Print a saved model's coefficients and figures.
+
+    \b
+    Example:
+      glr-dask show model.json --plot coefficients.png
+    """
+    with running():
+        estimator = glr_dask.load(model)
+        if plot is not None:
+            from glr_dask.reporting.overview import save_overview
+
+            save_overview(estimator.model_, plot, terms)
+        echo_model(estimator, as_json, terms)
+
+
+def echo_model(estimator: Any, as_json: bool | None, terms: list[str] | None = None) -> None:
+    from glr_dask.reporting.record import as_record
+
+    if as_json:
+        echo_json(as_record(estimator.model_, terms))
+    else:
+        click.echo(estimator.summary(terms))

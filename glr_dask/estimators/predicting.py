@@ -1,0 +1,154 @@
+"""A fitted estimator's state, its predictions, and saving it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from inspect import signature
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
+
+from glr_dask.estimators.arguments import open_data
+from glr_dask.models.model import Model, Report
+from glr_dask.models.prediction import Predictor
+from glr_dask.models.reading import design_for
+from glr_dask.sources.mapping import map_rows
+from glr_dask.sources.source import Source
+from glr_dask.storage.documents import model_checksum, write_model
+
+
+class Predicting(BaseEstimator):
+    """The fitted state is one frozen `Model`, in `model_`; the other attributes are views of it."""
+
+    model_: Model
+    _classifies = False
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.input_tags.sparse = tags.input_tags.string = True
+        tags.input_tags.allow_nan = self._settings.missing == "drop"
+        return tags
+
+    @property
+    def _settings(self) -> Any:
+        """The object that has the shared parameters."""
+        return self
+
+    @property
+    def _model(self) -> Model:
+        if "model_" not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self.model_
+
+    @property
+    def report_(self) -> Report:
+        return self._model.report
+
+    @property
+    def terms_(self) -> list[str]:
+        return self._model.terms[self._model.design.intercept :]
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        return np.array(self._model.design.features, object)
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._model.design.array_width or len(self._model.design.features)
+
+    @property
+    def n_iter_(self) -> int:
+        return self._model.n_iter
+
+    @property
+    def converged_(self) -> bool:
+        return self._model.converged
+
+    def _open(
+        self, X: Any, scoring: bool = False, errors: bool = False, **roles: Any
+    ) -> tuple[Source, Predictor]:
+        model = self._model
+        source, given = open_data(X, labels=model.classes is not None, **roles)
+        design = design_for(model.design, source, given, scoring, type(self).__name__)
+        return source, Predictor.of(model, design, self._settings.unseen, errors)
+
+    def _map(
+        self, X: Any, offset: Any, method: Callable, empty: np.ndarray, labels: Sequence[Any]
+    ) -> Any:
+        source, predictor = self._open(X, offset=offset)
+        request = predictor.encoder.design.request()
+        return map_rows(source, request, partial(method, predictor), empty, labels)
+
+    def _prediction_names(self) -> list[str]:
+        design = self._model.design
+        if not design.several_targets:
+            return ["prediction"]
+        return [f"prediction_{name.removeprefix('<y>')}" for name in design.roles.targets]
+
+    def predict(self, X: Any, *, offset: Any = None) -> Any:
+        """The predicted mean, or a classifier's likeliest label, for each row.
+
+        Columns are matched by name. The result is a NumPy array for data in memory, and otherwise
+        a lazy Dask collection in the input's row order.
+
+        Parameters
+        ----------
+        X
+            The rows, in any form that `fit` takes.
+        offset
+            A column, an expression, a number or an array. By default, the fit's.
+
+        Examples
+        --------
+        >>> frame["expected"] = model.predict(frame)
+        """
+        model, names = self._model, self._prediction_names()
+        empty = np.empty((0, len(names)) if model.design.several_targets else 0)
+        empty = empty if model.classes is None else model.classes[:0]
+        return self._map(X, offset, Predictor.prediction, empty, names)
+
+    def _probabilities(self, X: Any, offset: Any) -> Any:
+        classes = self._model.classes
+        assert classes is not None
+        return self._map(
+            X, offset, Predictor.probabilities, np.empty((0, len(classes))), classes.tolist()
+        )
+
+    def _description(self) -> dict[str, Any]:
+        """Loading builds only our own classes, so a user's subclass is saved as its base."""
+        ours = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("glr_dask."))
+        parameters = {name: getattr(self, name) for name in signature(ours).parameters}
+        return {"estimator": ours.__name__, "parameters": parameters}
+
+    def _checksum(self) -> str:
+        """The one in the model's file. Parameters that no file could hold are left out."""
+        content = self._description() | {"model": self._model}
+        try:
+            return model_checksum(content)
+        except (TypeError, ValueError):
+            return model_checksum(content | {"parameters": {}})
+
+    def save(
+        self, path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None
+    ) -> Self:
+        """Write one JSON file, atomically, which `glr_dask.load` reads.
+
+        Parameters
+        ----------
+        path
+            A path or URL. Only an empty file or another model is replaced.
+        storage_options
+            For fsspec, such as credentials.
+
+        Examples
+        --------
+        >>> model.save("model.json")
+        """
+        write_model(path, self._description() | {"model": self._model}, storage_options)
+        return self
