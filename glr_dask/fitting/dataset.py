@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 from glr_dask.design.design import Design
-from glr_dask.design.encoding import Encoded, Encoder, Tally
+from glr_dask.design.encoding import Encoder, Tally
 from glr_dask.errors import ChangingRowsError, DataError, listing
+from glr_dask.execution import shelves
 from glr_dask.execution.cluster import require_connected
-from glr_dask.execution.passes import check_cluster, persisted, reduce
+from glr_dask.execution.keeping import KeptRows
+from glr_dask.execution.passes import check_cluster, reduce
 from glr_dask.execution.plan import Plan
 from glr_dask.execution.progress import Progress
 from glr_dask.execution.summing import add, total
@@ -25,6 +27,7 @@ from glr_dask.sources.source import RawChunk, Source
 from glr_dask.summaries.questions import Question, Questions, answer_questions
 
 Sum = TypeVar("Sum")
+Recoding = Callable[[DesignBlock], DesignBlock]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +41,46 @@ class Counted(Generic[Sum]):
         return Counted(self.tally + other.tally, add(self.summary, other.summary))
 
 
-def summarise_chunks(
-    encoder: Encoder, summarise: Callable[[DesignBlock], Sum], chunks: Iterable[RawChunk | Encoded]
+@dataclass(frozen=True, eq=False)
+class CountedBlock:
+    """What is kept of a chunk between passes."""
+
+    tally: Tally
+    block: DesignBlock
+
+    @property
+    def n_rows(self) -> int:
+        return self.block.n_rows
+
+    @property
+    def nbytes(self) -> int:
+        return self.block.nbytes
+
+
+def _encode(encoder: Encoder, chunks: Iterable[RawChunk]) -> Iterator[CountedBlock]:
+    return (CountedBlock(encoded.tally, encoded.block) for encoded in map(encoder, chunks))
+
+
+def _recode(function: Recoding, item: CountedBlock) -> CountedBlock:
+    return CountedBlock(item.tally, function(item.block)) if item.n_rows else item
+
+
+def _summarise(
+    summarise: Callable[[DesignBlock], Sum], items: Iterable[CountedBlock]
 ) -> Counted[Sum] | None:
-    encoded = (chunk if isinstance(chunk, Encoded) else encoder(chunk) for chunk in chunks)
-    return total(Counted(e.tally, summarise(e.block) if e.n_rows else None) for e in encoded)
+    return total(Counted(i.tally, summarise(i.block) if i.n_rows else None) for i in items)
+
+
+def summarise_chunks(
+    encoder: Encoder,
+    summarise: Callable[[DesignBlock], Sum],
+    chunks: Iterable[RawChunk],
+    recodings: Sequence[Recoding] = (),
+) -> Counted[Sum] | None:
+    items = _encode(encoder, chunks)
+    for function in recodings:
+        items = map(partial(_recode, function), items)
+    return _summarise(summarise, items)
 
 
 def require_rows(tally: Tally) -> None:
@@ -67,7 +105,10 @@ class Dataset(ExitStack):
         self.tally: Tally | None = None
         self.n_passes = 0
         self.notes: list[str] = []
-        self._plan: Plan | None = None
+        self._plan: Plan[RawChunk] | None = None
+        self._is_read_often = persist
+        self._kept: KeptRows[CountedBlock] | None = None
+        self._recodings: list[Recoding] = []
         self._client: Any = None
         self._started = time.monotonic()
 
@@ -76,28 +117,60 @@ class Dataset(ExitStack):
         return self.encoder.design
 
     def expect_passes(self) -> None:
-        """Prepare for many passes: watch a volatile source, and convert data in memory once."""
-        self.persist = self.persist or self.source.in_memory
-        if self.source.volatile and not self.persist:
-            self.encoder = replace(self.encoder, checksum=True)
+        """Prepare for many passes: keep the encoded rows, and watch those that are read again."""
+        self._is_read_often = True
+        self.persist = self.persist or self.source.in_memory  # Those are mostly views of the input.
+        if self.source.volatile and not self.persist and not self.encoder.checksum:
+            self.reencode(replace(self.encoder, checksum=True))
 
     def reencode(self, encoder: Encoder) -> None:
         """Read the rows in another way from now on."""
         self.close()
-        self.encoder, self.tally = encoder, None
+        self.encoder, self.tally, self._recodings = encoder, None, []
 
-    def plan(self) -> Plan:
+    def recode(self, function: Recoding) -> None:
+        """From now on every block is `function(block)`, which a kept one goes through only once."""
+        self._recodings.append(function)
+        if self._kept is not None:
+            self._kept.recode(partial(_recode, function))
+
+    def undo_recoding(self) -> None:
+        if self._recodings:
+            self.reencode(self.encoder)
+
+    def limit_summaries(self, count: int) -> None:
+        """Let each further pass over kept rows make few summaries, because they are large."""
+        if self._kept is not None:
+            self._kept.join(count)
+
+    def plan(self) -> Plan[RawChunk]:
         if self._client is not None:  # Or Dask would go on quietly, on this machine's threads.
             require_connected(self._client)
         if self._plan is None:
             plan = self.source.plan(self.design.request())
-            self._client = check_cluster(plan)
-            if self.persist:
-                with Progress("loading", not plan.in_memory and self.progress) as progress:
-                    plan = self.enter_context(persisted(plan, self.encoder, progress))
-            self._plan = plan
-            self.callback(setattr, self, "_plan", None)
+            self._client, self._plan = check_cluster(plan), plan
+            self.callback(self._forget_plan)
+            if self._is_read_often:
+                self._keep(self._plan)
         return self._plan
+
+    def _keep(self, plan: Plan[RawChunk]) -> None:
+        """Plain numbers in local Parquet files decode as fast as spilled rows would be read."""
+        source, design = self.source, self.design
+        is_plain = not (design.request().categories - {design.roles.label} or design.expressions)
+        files = [piece.file for piece in source.pieces] if isinstance(source, ParquetSource) else []
+        is_quick = is_plain and bool(files) and files[0].files.is_local
+        if is_quick and not self.persist and sum(f.size for f in files) > 3 * shelves.BUDGET_BYTES:
+            return
+        encode = partial(_encode, self.encoder)
+        self._kept = self.enter_context(
+            KeptRows(plan, encode, spill=not is_quick, persist=self.persist)
+        )
+        for function in self._recodings:
+            self._kept.recode(partial(_recode, function))
+
+    def _forget_plan(self) -> None:
+        self._plan = self._kept = None
 
     def ask(self, question: Question[Sum]) -> Sum | None:
         """One pass. The answer is None if there are no rows."""
@@ -118,11 +191,18 @@ class Dataset(ExitStack):
         if not self.n_passes:
             self.close()
         plan, name = self.plan(), questions[0].name
-        job = partial(summarise_chunks, self.encoder, partial(answer_questions, questions))
+        summarise = partial(answer_questions, questions)
         condenses = any(type(each).condensed is not Question.condensed for each in questions)
         finish = partial(_condensed, questions) if condenses else None
         with Progress(self._label(name), self.progress, self._started) as progress:
-            return reduce(plan, job, name, progress, finish) or Counted(Tally(), None)
+            if self._kept is None:
+                job = partial(summarise_chunks, self.encoder, summarise, recodings=self._recodings)
+                found = reduce(plan, job, name, progress, finish)
+            else:
+                found = reduce(
+                    self._kept.plan, partial(_summarise, summarise), name, progress, finish
+                )
+        return found or Counted(Tally(), None)
 
     def _label(self, name: str) -> str:
         return f"pass {self.n_passes + 1} ({name})"

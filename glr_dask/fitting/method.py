@@ -64,6 +64,7 @@ class Method(Generic[Summary]):
     options: Options
 
     takes_steps: ClassVar[bool] = True  # If so, it can use a warm start, and rows are kept for it.
+    recodes: ClassVar[bool] = False  # Whether its further passes need only the levels' codes.
 
     def summarise(self, dataset: Dataset, warm: bool) -> Mapping[Key, Summary]:
         """The first pass: a summary for each fold or group, or for all rows under the key None.

@@ -10,19 +10,20 @@ from glr_dask.design.coefficients import CoefficientIndex
 from glr_dask.design.encoding import Tally
 from glr_dask.design.levels import check_levels
 from glr_dask.errors import TooWideError
+from glr_dask.execution.summing import total
 from glr_dask.execution.tuning import tuned
 from glr_dask.fitting.choosing import methods_for
 from glr_dask.fitting.classes import balance_classes, require_classes
 from glr_dask.fitting.closed_form import ClosedForm
 from glr_dask.fitting.combinations import Feature, features_of, require_combination
 from glr_dask.fitting.dataset import Dataset, with_tally
+from glr_dask.fitting.levels import encode_once, level_weights, with_all_levels
 from glr_dask.fitting.method import Method, Summary, UnsuitableError
 from glr_dask.fitting.options import Options
 from glr_dask.fitting.splits import WHOLE, Split
 from glr_dask.fitting.statistics import Statistics
 from glr_dask.fitting.warm_start import WarmStart
 from glr_dask.matrix.layout import WorkingLayout
-from glr_dask.matrix.levels import union
 from glr_dask.models.model import Model
 from glr_dask.summaries.moments import Moments, SumMoments
 from glr_dask.summaries.questions import Answerer, Key, run
@@ -48,7 +49,7 @@ def fit_model(dataset: Dataset, options: Options, split: Split, start: WarmStart
         try:
             return _fit_by(method, dataset, split, start)
         except (TooWideError, UnsuitableError):
-            continue
+            dataset.undo_recoding()
     return _fit_by(last, dataset, split, start)
 
 
@@ -61,7 +62,10 @@ def _fit_by(
     if method.takes_steps:
         start = start or dataset.last_coefficients()
     summaries = split.summarise(method, dataset, start is not None)
-    model = _solve(method, summaries, split, start, dataset.answer)
+    joint = with_all_levels(method, summaries)
+    if method.recodes and design.shape.factors and Feature.GROUPS not in split.features:
+        encode_once(dataset, joint.narrowed(design.shape))
+    model = _solve(method, summaries, joint, split, start, dataset.answer)
     if method.takes_steps and (latest := WarmStart.of(model)):
         dataset.keep_coefficients(latest)
 
@@ -77,13 +81,13 @@ def _fit_by(
 def _solve(
     method: Method[Summary],
     summaries: Mapping[Key, Summary],
+    joint: WorkingLayout,
     split: Split,
     start: WarmStart | None,
     answer: Answerer,
 ) -> Model:
     """All that follows the first pass. Every check of the levels and classes is made here."""
     design, options = method.design, method.options
-    joint = _with_all_levels(method, summaries)
     layout = joint.narrowed(design.shape)
     check_levels(design, layout.levels)
     if design.roles.label is not None:
@@ -92,19 +96,11 @@ def _solve(
     # After a short solve, idle BLAS threads would spin, and take the cores from the next pass.
     is_long = len(terms.names) >= _LONG_SOLVE and options.solver != "gradient"
     with nullcontext() if is_long else tuned():
-        return run(split.fit(method, summaries, joint, terms, start), answer)
-
-
-def _with_all_levels(method: Method[Summary], summaries: Mapping[Key, Summary]) -> WorkingLayout:
-    """The layout of [X, y] with the levels and classes of all folds or groups."""
-    first = method.moments(next(iter(summaries.values()))).moments.layout
-    if not first.levels:
-        return first
-    found = [method.moments(summary).moments.layout.levels for summary in summaries.values()]
-    while len(found) > 1:  # In pairs, or the time would grow with the square of their number.
-        merged = [tuple(map(union, a, b)) for a, b in zip(found[::2], found[1::2], strict=False)]
-        found = merged + found[2 * len(merged) :]
-    return replace(first, levels=found[0])
+        model = run(split.fit(method, summaries, joint, terms, start), answer)
+    if layout.levels and model.groups is None and model.level_weights is None:
+        weights = total(level_weights(method.moments(s), layout) for s in summaries.values())
+        model = replace(model, level_weights=tuple(weights))
+    return model
 
 
 def gather_statistics(dataset: Dataset) -> Statistics:
@@ -119,5 +115,7 @@ def fit_statistics(statistics: Statistics, options: Options) -> Model:
     require_combination({*features_of(statistics.design, options), Feature.NO_ROWS})
     assert statistics.moments is not None
     method = ClosedForm(statistics.design, options, has_rows=False)
-    model = _solve(method, {None: statistics.moments}, WHOLE, None, lambda _: [])
+    model = _solve(
+        method, {None: statistics.moments}, statistics.moments.layout, WHOLE, None, lambda _: []
+    )
     return replace(model, report=with_tally(model.report, statistics.tally))

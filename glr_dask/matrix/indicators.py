@@ -2,105 +2,68 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import combinations
 from math import prod
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-_FEW_CELLS = 4  # Up to here, BLAS on indicators beats a sparse product and its transposition.
-_ROWS_A_CELL = 16  # Joining factors pays only while their joint cells are well filled.
+from glr_dask.kernels.by_level import add_level_products
+from glr_dask.matrix.layout import WorkingLayout
 
 
-def multiplied(left: Any, right: Any) -> Any:
-    """A product in which None stands for 1."""
-    if left is None or right is None:
-        return right if left is None else left
-    return left * right
-
-
-def sum_by_code(codes: np.ndarray, size: int, weight: np.ndarray | None) -> Any:
+def sum_by_code(codes: np.ndarray, size: int, weight: np.ndarray | None) -> sp.csc_array:
     """The matrix (size, rows) that adds up the weighted rows of each code."""
     weight = np.ones(len(codes)) if weight is None else weight
-    if size <= _FEW_CELLS:
-        return (codes == np.arange(size)[:, None]) * weight
     return sp.csc_array((weight, codes, np.arange(len(codes) + 1)), shape=(size, len(codes)))
 
 
-class Indicators:
-    """One factor's columns: each row's cell, and the values of the monomials that multiply it."""
+class LevelSums:
+    """A `Gram`'s `cross` and `pairs`, which grow in place as tile after tile is added."""
 
-    def __init__(self, cells: np.ndarray, size: int, dense: np.ndarray, columns: list[int]) -> None:
-        self.cells, self.size = cells, size
-        self.values = [dense[column] if column else None for column in columns]
+    def __init__(self, layout: WorkingLayout) -> None:
+        shape = layout.shape
+        sizes = [(prod(layout.grid(factor)), len(factor.monomials)) for factor in shape.factors]
+        widths = [cells * monomials for cells, monomials in sizes]
+        couples = list(combinations(range(len(sizes)), 2))
+        cross_ends = np.cumsum([0, *widths])
+        pair_ends = np.cumsum([0, *(widths[f] * widths[g] for f, g in couples)])
+        self._cross, self._pairs = (
+            np.zeros((cross_ends[-1], shape.n_numeric)),
+            np.zeros(pair_ends[-1]),
+        )
+        self.cross = tuple(
+            self._cross[cross_ends[f] : cross_ends[f + 1]].reshape(*size, shape.n_numeric)
+            for f, size in enumerate(sizes)
+        )
+        self.pairs = tuple(
+            self._pairs[pair_ends[i] : pair_ends[i + 1]].reshape(*sizes[f], *sizes[g])
+            for i, (f, g) in enumerate(couples)
+        )
+        self._slots = [(f, slot, n) for f, (_, n) in enumerate(sizes) for slot in range(n)]
+        owners = [f for f, _, _ in self._slots]
+        starts = dict(zip(couples, pair_ends.tolist(), strict=False))
+        self._places = (
+            np.array([column for f in shape.factors for column in shape.columns_of(f)], np.int64),
+            np.array(widths, np.int64)[owners],
+            cross_ends[owners],
+            np.array([starts.get((f, g), -1) for f in owners for g in owners], np.int64),
+        )
 
-    def cross(
-        self, by_row: np.ndarray, sparse: sp.csr_array | None, weight: np.ndarray | None
-    ) -> np.ndarray:
-        sums = []
-        for values in self.values:
-            gather = sum_by_code(self.cells, self.size, multiplied(weight, values))
-            # For a matrix product BLAS first copies `by_row`, which two vector products avoid.
-            parts = [
-                np.array([row @ by_row for row in gather]) if self.size < 3 else gather @ by_row
-            ]
-            if sparse is not None:
-                parts.append((sp.csr_array(gather) @ sparse).toarray())
-            sums.append(np.hstack(parts))
-        return np.stack(sums, axis=1)
+    def add(
+        self, dense: np.ndarray, cells: Sequence[np.ndarray], weight: np.ndarray | None
+    ) -> None:
+        columns = np.array(
+            [cells[f] if n == 1 else cells[f] * n + slot for f, slot, n in self._slots], np.int32
+        )
+        weight = dense[0] if weight is None else np.ascontiguousarray(weight, float)
+        add_level_products(self._cross, self._pairs, dense, weight, columns, *self._places)
 
-    def table(self, other: Indicators, weight: np.ndarray | None) -> np.ndarray:
-        joint = self.cells * other.size
-        joint += other.cells
-        sums = [
-            np.bincount(joint, multiplied(multiplied(weight, left), right), self.size * other.size)
-            for left in self.values
-            for right in other.values
-        ]
-        table = np.array(sums, float).reshape(len(self.values), -1, self.size, other.size)
-        return table.transpose(2, 0, 3, 1)
-
-
-def factor_blocks(
-    factors: list[Indicators],
-    dense: np.ndarray,
-    sparse: sp.csr_array | None,
-    weight: np.ndarray | None,
-) -> tuple[tuple[np.ndarray, ...], tuple[np.ndarray, ...]]:
-    """A `Gram`'s `cross` and `pairs`."""
-    many_cells = any(factor.size > _FEW_CELLS for factor in factors)
-    by_row = np.ascontiguousarray(dense.T) if many_cells else dense.T
-    cross, tables = _small_factors_at_once(factors if sparse is None else [], by_row, weight)
-    return (
-        tuple(cross[f] if f in cross else f.cross(by_row, sparse, weight) for f in factors),
-        tuple(
-            tables[f, g] if (f, g) in tables else f.table(g, weight)
-            for f, g in combinations(factors, 2)
-        ),
-    )
-
-
-def _small_factors_at_once(
-    factors: list[Indicators], by_row: np.ndarray, weight: np.ndarray | None
-) -> tuple[dict[Any, np.ndarray], dict[Any, np.ndarray]]:
-    """One sum by the joint cell of several small factors has all their blocks as its margins."""
-    small: list[Indicators] = []
-    for factor in sorted(factors, key=lambda factor: factor.size):
-        cells = prod(member.size for member in small) * factor.size
-        if len(factor.values) == 1 and factor.size > 1 and cells <= len(by_row) // _ROWS_A_CELL:
-            small.append(factor)
-    if len(small) < 2:
-        return {}, {}
-    small.sort(key=factors.index)
-    joint, grid = small[0].cells, [factor.size for factor in small]
-    for factor in small[1:]:
-        joint = joint * factor.size + factor.cells
-    sums = (sum_by_code(joint, prod(grid), weight) @ by_row).reshape(*grid, -1)
-    axes = list(range(len(small)))
-    cross = {f: np.einsum(sums, [*axes, ...], [i, ...])[:, None] for i, f in enumerate(small)}
-    tables = {
-        (f, g): np.einsum(sums[..., 0], axes, [i, j])[:, None, :, None]
-        for (i, f), (j, g) in combinations(enumerate(small), 2)
-    }
-    return cross, tables
+    def add_sparse(
+        self, sparse: sp.csr_array, cells: Sequence[np.ndarray], weight: np.ndarray | None
+    ) -> None:
+        """Beside sparse columns the only factor is a classifier's label, which is plain."""
+        for cross, codes in zip(self.cross, cells, strict=True):
+            sums = sp.csr_array(sum_by_code(codes, len(cross), weight)) @ sparse
+            cross[:, 0, -sparse.shape[1] :] += sums.toarray()

@@ -181,6 +181,10 @@ class WorkingLayout:
     def width(self) -> int:
         return self.spans[-1].stop if self.spans else self.shape.n_numeric
 
+    def without_names(self) -> WorkingLayout:
+        """With only the number of each categorical's levels, for rows that have final codes."""
+        return replace(self, levels=tuple(range(len(levels)) for levels in self.levels))  # type: ignore[misc]
+
     def translation(self, shift: np.ndarray) -> Operator:
         """S such that `U @ S` are the working columns U with `shift` added to the variables."""
         values, rows, columns = self.shape.spill(shift)

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from math import prod
 
 import numpy as np
 import scipy.sparse as sp
 
 from glr_dask.errors import ChangingRowsError
+from glr_dask.kernels.by_level import add_gathered, add_scattered
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.gram import Gram
-from glr_dask.matrix.indicators import Indicators, factor_blocks, multiplied
+from glr_dask.matrix.indicators import LevelSums
 from glr_dask.matrix.layout import WorkingLayout
+from glr_dask.matrix.levels import Coded, Levels
 
 _TILE_CELLS = 1 << 18
+_ONES = np.empty(0)  # As the compiled loops take them.
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +39,7 @@ class WorkingMatrix:
         strips = block.numbers if shape.variables else ()
         # Keeping the input's memory order saves a transposition.
         by_row = bool(strips) and len(strips[0]) > 8 and strips[0].strides[0] < strips[0].strides[1]
-        order = "F" if by_row and not shape.products else "C"
+        order = "F" if by_row and not (shape.products or shape.factors) else "C"
         dense = np.empty((shape.n_dense, block.n_rows), order=order)  # type: ignore[call-overload]
         dense[0] = 1.0
         start = 0
@@ -50,9 +52,10 @@ class WorkingMatrix:
 
         cells = []
         for factor in shape.factors:
-            codes = [_codes(block, layout, c) for c in factor.categoricals]
+            codes = [_codes(block.categories[c], layout.levels[c]) for c in factor.categoricals]
             single = len(codes) == 1
-            cells.append(codes[0] if single else np.ravel_multi_index(codes, layout.grid(factor)))
+            joint = codes[0] if single else np.ravel_multi_index(codes, layout.grid(factor))
+            cells.append(np.ascontiguousarray(joint, np.int32))
         return WorkingMatrix(layout, dense, block.sparse if shape.sparse else None, tuple(cells))
 
     def _slots(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray | None]]:
@@ -79,11 +82,13 @@ class WorkingMatrix:
     def times(self, weights: np.ndarray) -> np.ndarray:
         """Uw for each row w of `weights`: (k, columns) to (k, rows)."""
         shape = self.layout.shape
-        result = weights[:, : shape.n_dense] @ self.dense
+        dense = weights[:, : shape.n_dense]  # BLAS is slow to multiply by the constant alone.
+        result = dense * self.dense if shape.n_dense == 1 else dense @ self.dense
         if self.sparse is not None:
             result += (self.sparse @ weights[:, shape.n_dense : shape.n_numeric].T).T
         for columns, cells, values in self._slots():
-            result += multiplied(weights[:, columns].take(cells, axis=1), values)
+            for sums, table in zip(result, np.ascontiguousarray(weights[:, columns]), strict=True):
+                add_gathered(sums, table, cells, _ONES if values is None else values)
         return result
 
     def times_by_row(self, weights: np.ndarray, choice: np.ndarray) -> np.ndarray:
@@ -114,7 +119,10 @@ class WorkingMatrix:
             result[:, shape.n_dense : shape.n_numeric] = (self.sparse.T @ vectors.T).T
         for columns, cells, values in self._slots():
             for sums, vector in zip(result[:, columns], vectors, strict=True):
-                sums[:] = np.bincount(cells, multiplied(vector, values), len(sums))
+                own = np.zeros(len(sums))
+                scaled = np.ascontiguousarray(vector if values is None else vector * values, float)
+                add_scattered(own, cells, scaled)
+                sums[:] = own
         return result
 
     def squared(self) -> WorkingMatrix:
@@ -130,9 +138,7 @@ class WorkingMatrix:
         slots = list(self._slots())
         indices, data = np.empty((n_rows, len(slots)), np.int32), np.ones((n_rows, len(slots)))
         for slot, (columns, cells, values) in enumerate(slots):
-            indices[:, slot] = multiplied(cells, None if columns.step == 1 else columns.step) + (
-                columns.start - n_dense
-            )
+            indices[:, slot] = cells * columns.step + (columns.start - n_dense)
             if values is not None:
                 data[:, slot] = values
         starts = np.arange(n_rows + 1, dtype=np.int32) * len(slots)
@@ -141,30 +147,47 @@ class WorkingMatrix:
 
     def gram(self, weight: np.ndarray | None = None, rough: bool = False) -> Gram:
         """U'WU for weights that are not negative. `rough` allows float32 in the dense part."""
+        return gram_of(self.layout, [(self, weight)], rough)
+
+    def _square(self, weight: np.ndarray | None, rough: bool) -> np.ndarray:
         dense = self.dense
         square = dense @ dense.T if weight is None else _weighted_square(dense, weight, rough)
-        if self.sparse is not None:
-            weighted = self.sparse if weight is None else self.sparse * weight[:, None]
-            cross = weighted.T @ self.dense.T
-            square = np.block([[square, cross.T], [cross, (weighted.T @ self.sparse).toarray()]])
-        if not self.cells:
-            return Gram(square)
+        if self.sparse is None:
+            return square
+        weighted = self.sparse if weight is None else self.sparse * weight[:, None]
+        cross = weighted.T @ dense.T
+        return np.block([[square, cross.T], [cross, (weighted.T @ self.sparse).toarray()]])
 
-        shape = self.layout.shape
-        factors = [
-            Indicators(cells, prod(self.layout.grid(f)), self.dense, shape.columns_of(f))
-            for f, cells in zip(shape.factors, self.cells, strict=True)
-        ]
-        return Gram(square, *factor_blocks(factors, self.dense, self.sparse, weight))
+
+def gram_of(
+    layout: WorkingLayout,
+    tiles: Iterable[tuple[WorkingMatrix, np.ndarray | None]],
+    rough: bool = False,
+) -> Gram:
+    """U'WU of some tiles of rows, each with its weights."""
+    levels = LevelSums(layout) if layout.shape.factors else None
+    square = np.zeros((layout.shape.n_numeric,) * 2)
+    for matrix, weight in tiles:
+        square += matrix._square(weight, rough)
+        if levels is not None:
+            levels.add(matrix.dense, matrix.cells, weight)
+            if matrix.sparse is not None:
+                levels.add_sparse(matrix.sparse, matrix.cells, weight)
+    return Gram(square) if levels is None else Gram(square, levels.cross, levels.pairs)
+
+
+def dense_tiles(block: DesignBlock, layout: WorkingLayout) -> Iterator[DesignBlock]:
+    """Pieces whose centred copy stays in the cache, unless cutting costs more than that saves."""
+    if layout.shape.n_numeric > 100:
+        return iter([block])
+    # Each strip costs a call for each tile, so many strips need long tiles.
+    n_rows = max(2 * _TILE_CELLS // layout.shape.n_numeric, 256 * len(block.numbers))
+    return block.tiles(min(n_rows, 1 << 15))
 
 
 def cache_tiles(block: DesignBlock, layout: WorkingLayout) -> Iterator[DesignBlock]:
-    """Pieces whose centred copy stays in the cache, unless cutting costs more than that saves."""
-    if layout.width > 100:
-        return iter([block])
-    # Each strip costs a call for each tile, so many strips need long tiles.
-    n_rows = max(2 * _TILE_CELLS // layout.width, 256 * len(block.numbers))
-    return block.tiles(min(n_rows, 1 << 15))
+    """The same, for sums that are made anew for each tile, and so must be small."""
+    return iter([block]) if layout.width > 100 else dense_tiles(block, layout)
 
 
 def _combination(slopes: np.ndarray, columns: tuple[np.ndarray, ...]) -> np.ndarray:
@@ -186,8 +209,16 @@ def _weighted_square(dense: np.ndarray, weight: np.ndarray, rough: bool) -> np.n
     return square
 
 
-def _codes(block: DesignBlock, layout: WorkingLayout, categorical: int) -> np.ndarray:
-    column, levels = block.categories[categorical], layout.levels[categorical]
+def with_final_codes(levels: Sequence[Levels], block: DesignBlock) -> DesignBlock:
+    """The block with its codes among the levels of all rows, whose names it then does without."""
+    pairs = zip(block.categories, levels, strict=True)
+    categories = (Coded(range(len(known)), _codes(column, known)) for column, known in pairs)  # type: ignore[arg-type]
+    return replace(block, categories=tuple(categories))
+
+
+def _codes(column: Coded, levels: Levels) -> np.ndarray:
+    if isinstance(column.levels, range):
+        return column.codes
     codes = column.codes_in(levels)
     if codes is not column.codes and codes.min(initial=0) < 0:
         raise ChangingRowsError  # The first pass did not see this level.

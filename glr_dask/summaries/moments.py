@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from glr_dask.errors import DataError, TooManyError, TooWideError
-from glr_dask.execution.summing import total
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.gram import Gram
 from glr_dask.matrix.layout import WorkingLayout, WorkingShape, dense
 from glr_dask.matrix.levels import union
-from glr_dask.matrix.working import WorkingMatrix, cache_tiles
+from glr_dask.matrix.working import WorkingMatrix, dense_tiles, gram_of
 from glr_dask.summaries.questions import Question
 
 MAX_WIDTH = 6_000
@@ -60,9 +59,8 @@ class Moments:
     def of(block: DesignBlock, shape: WorkingShape, limit: int = MAX_WIDTH) -> Moments:
         layout = layout_of(block, shape)
         require_width(layout, limit)
-        gram = total(
-            WorkingMatrix.of(tile, layout).gram(tile.weight) for tile in cache_tiles(block, layout)
-        )
+        tiles = dense_tiles(block, layout)
+        gram = gram_of(layout, ((WorkingMatrix.of(tile, layout), tile.weight) for tile in tiles))
         require_finite(np.diagonal(gram.square), shape)
         log_weight = 0.0 if block.weight is None else float(np.log(block.weight).sum())
         return Moments(layout, gram, block.n_rows, log_weight, limit)

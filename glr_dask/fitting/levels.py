@@ -1,0 +1,58 @@
+"""The levels of all rows, once the first pass has found those of each fold or group."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from glr_dask.design.encoding import Tally
+from glr_dask.fitting.dataset import Dataset
+from glr_dask.fitting.method import Method, Summary
+from glr_dask.fitting.posing import XYMoments
+from glr_dask.matrix.layout import WorkingLayout
+from glr_dask.matrix.levels import positions, union
+from glr_dask.matrix.working import with_final_codes
+from glr_dask.summaries.moments import Moments
+from glr_dask.summaries.questions import Key
+
+
+def with_all_levels(method: Method[Summary], summaries: Mapping[Key, Summary]) -> WorkingLayout:
+    """The layout of [X, y] with the levels and classes of all folds or groups."""
+    first = method.moments(next(iter(summaries.values()))).moments.layout
+    if not first.levels:
+        return first
+    found = [method.moments(summary).moments.layout.levels for summary in summaries.values()]
+    while len(found) > 1:  # In pairs, or the time would grow with the square of their number.
+        merged = [tuple(map(union, a, b)) for a, b in zip(found[::2], found[1::2], strict=False)]
+        found = merged + found[2 * len(merged) :]
+    return replace(first, levels=found[0])
+
+
+def encode_once(dataset: Dataset, layout: WorkingLayout) -> None:
+    """From now on, levels are codes among those of all rows."""
+    dataset.recode(partial(with_final_codes, layout.levels))
+    # A task's summary is as long as the model is wide, which should not outweigh its rows.
+    fair = 2 * (dataset.tally or Tally()).n_rows // layout.width
+    dataset.limit_summaries(1 << max(fair.bit_length() - 1, 1))
+
+
+def level_weights(joint: XYMoments, whole: WorkingLayout) -> list[np.ndarray]:
+    """The total weight of each level of each categorical, in one fold or in all rows."""
+    moments, own = joint.moments, joint.layout
+    weights = [np.zeros(len(levels)) for levels in whole.levels]
+    for f, (factor, span) in enumerate(zip(own.shape.factors, own.spans, strict=True)):
+        if isinstance(moments, Moments):
+            cells = moments.gram.cross[f][:, 0, 0]
+        else:
+            cells = moments.means[joint.x[span]][:: len(factor.monomials)] * moments.weight
+        table = cells.reshape(own.grid(factor))
+        for axis, c in enumerate(factor.categoricals):
+            sums = np.moveaxis(table, axis, 0).reshape(table.shape[axis], -1).sum(axis=1)
+            is_whole = len(sums) == len(weights[c])
+            weights[c][slice(None) if is_whole else positions(own.levels[c], whole.levels[c])] = (
+                sums
+            )
+    return weights
