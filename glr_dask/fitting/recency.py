@@ -1,0 +1,70 @@
+"""`half_life`: finding the newest row, and ageing sums that were taken when it was another."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from glr_dask.design.decay import MAX_HALVINGS, Decay
+from glr_dask.fitting.dataset import Dataset
+from glr_dask.matrix.block import DesignBlock
+from glr_dask.matrix.gram import Gram
+from glr_dask.summaries.by_key import ByKey
+from glr_dask.summaries.group_moments import GroupMoments
+from glr_dask.summaries.moments import Moments
+from glr_dask.summaries.questions import Question
+
+CAN_AGE = ("moments",)
+"""The first passes whose sums `aged` takes. A fit that needs another reads every row anyway."""
+
+
+def weigh_by_age(dataset: Dataset) -> None:
+    """Weight the rows from now on by their age, if there is a half-life."""
+    decay = dataset.encoder.decay
+    if decay is None:
+        return
+    dataset.summary(_CountRows(), recipe=None)
+    assert dataset.tally is not None
+    dataset.notes.append("A half-life needs the time of the newest row: one more pass.")
+    dataset.reencode(replace(dataset.encoder, decay=replace(decay, newest=dataset.tally.newest)))
+
+
+class _CountRows(Question[int]):
+    """The newest time comes with the tally of any pass."""
+
+    name = "newest"
+
+    def answer(self, block: DesignBlock) -> int:
+        return block.n_rows
+
+
+def ageing(decay: Decay, newest_then: float) -> float | None:
+    """The factor for sums whose weights were relative to another time.
+
+    None if that was so much later that their rows had reached the least weight.
+    """
+    if (newest_then - decay.newest) / decay.half_life > MAX_HALVINGS / 2:
+        return None
+    return float(decay.factors(np.array(newest_then)))
+
+
+def aged(summary: Any, factor: float) -> Any:
+    """The summary of the same rows, with every weight times a factor."""
+    match summary:
+        case None:
+            return None
+        case ByKey():
+            return ByKey({key: aged(each, factor) for key, each in summary.summaries.items()})
+        case GroupMoments():
+            return replace(summary, triangles=summary.triangles * factor)
+        case Moments(gram=gram):
+            cross, pairs = (
+                tuple(t * factor for t in tables) for tables in (gram.cross, gram.pairs)
+            )
+            log_weight = summary.log_weight + summary.n_rows * float(np.log(factor))
+            return replace(
+                summary, gram=Gram(gram.square * factor, cross, pairs), log_weight=log_weight
+            )
+    raise TypeError(f"{type(summary).__name__} cannot be aged")
