@@ -9,6 +9,7 @@ from numbers import Real
 
 import numpy as np
 
+from glr_dask.design.design import Design
 from glr_dask.sources.columns import Kind
 from glr_dask.stored import stored
 
@@ -62,9 +63,8 @@ class HalfLife:
             raise ValueError(f"{_ADVICE}, not {setting!r}. The units are s, min, h, d, w and y.")
         return HalfLife(column, length, has_unit)
 
-    def decay(self, kind: str) -> Decay:
-        """For a column of this kind."""
-        if self.has_unit and kind == Kind.NUMBER:
+    def decay(self, design: Design) -> Decay:
+        if self.has_unit and design.kinds.get(design.roles.time or "") == Kind.NUMBER:
             raise ValueError(
                 f"half_life has a duration, but column {self.column!r} holds numbers, not dates. "
                 "Name a column of dates, or give the half-life as a number in the column's unit."
