@@ -15,20 +15,20 @@ from glr_dask.execution.summing import add, total
 from glr_dask.fitting.dataset import Counted, Dataset, Sum, require_rows, summarise_chunks
 from glr_dask.fitting.warm_start import WarmStart
 from glr_dask.models.model import Report
-from glr_dask.sources.files.parquet import ParquetSource
-from glr_dask.sources.files.parquet_file import FilePiece
+from glr_dask.sources.files.reading import FilePiece
+from glr_dask.sources.files.source import FileSource
 from glr_dask.storage.recipes import Recipe
 from glr_dask.storage.store import Entry, Store
 from glr_dask.summaries.questions import Question, Questions
 
 
 class StoredDataset(Dataset):
-    source: ParquetSource
+    source: FileSource
     takes_samples = False  # A store holds no rows.
 
     def __init__(
         self,
-        source: ParquetSource,
+        source: FileSource,
         encoder: Encoder,
         progress: bool | str,
         persist: bool,

@@ -45,6 +45,7 @@ def ageing(decay: Decay, newest_then: float) -> float | None:
 
     None if that was so much later that their rows had reached the least weight.
     """
+    assert decay.newest is not None
     if (newest_then - decay.newest) / decay.half_life > MAX_HALVINGS / 2:
         return None
     return float(decay.factors(np.array(newest_then)))

@@ -11,8 +11,8 @@ from functools import cached_property
 from glr_dask.design.encoding import Encoder
 from glr_dask.sources.columns import loose
 from glr_dask.sources.files.hive import KeyType
-from glr_dask.sources.files.parquet import ParquetSource
-from glr_dask.sources.files.parquet_file import FilePiece
+from glr_dask.sources.files.reading import FilePiece
+from glr_dask.sources.files.source import FileSource
 from glr_dask.storage import schema  # noqa: F401 - It declares the stored forms.
 from glr_dask.storage.codec import Codec, Json
 
@@ -45,7 +45,7 @@ class Recipe:
     columns: list[str] | None
 
     @staticmethod
-    def of(name: str, settings: object, encoder: Encoder, source: ParquetSource) -> Recipe:
+    def of(name: str, settings: object, encoder: Encoder, source: FileSource) -> Recipe:
         request = encoder.design.request()
         used = set(map(loose, request.columns))
         key_types = {key: kind for key, kind in source.key_types.items() if loose(key) in used}

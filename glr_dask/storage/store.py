@@ -12,14 +12,13 @@ import posixpath
 import re
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 from glr_dask.design.encoding import Encoder
+from glr_dask.sources.files.file import File
 from glr_dask.sources.files.filesystem import FileSystem
-from glr_dask.sources.files.listing import File
-from glr_dask.sources.files.parquet_file import FilePiece
+from glr_dask.sources.files.reading import FilePiece
 from glr_dask.storage import version1, version1_keys
 from glr_dask.storage.atomic import TEMPORARY, is_abandoned, write_atomically
 from glr_dask.storage.codec import DAMAGE, Codec
@@ -75,6 +74,9 @@ class Store:
 
     def find(self, pieces: Sequence[FilePiece], recipe: Recipe) -> dict[FilePiece, str]:
         """The entries that there are, in today's version or else in the first."""
+        files = [piece.file for piece in pieces]
+        if files:  # A fingerprint may cost a request, so they are taken several at a time.
+            list(files[0].files.each(self.can_keep, files))
         found = {p: name for p in pieces if (name := self.name_for(p, recipe)) in self.names}
         has_first = any(name.startswith(_FIRST) for name in self.names)
         if shared := has_first and version1_keys.shared_key(recipe):
@@ -93,12 +95,8 @@ class Store:
         return None
 
     def read_each(self, names: Sequence[str]) -> Iterator[Entry | None]:
-        if self.files.is_local:
-            yield from map(self.read, names)
-            return
-        with ThreadPoolExecutor(_REQUESTS) as pool:
-            for start in range(0, len(names), _REQUESTS):
-                yield from pool.map(self.read, names[start : start + _REQUESTS])
+        for start in range(0, len(names), _REQUESTS):
+            yield from self.files.each(self.read, names[start : start + _REQUESTS])
 
     def write(self, name: str, **content: object) -> None:
         document = json.dumps(_CODEC.encode({"name": posixpath.basename(name), **content}))

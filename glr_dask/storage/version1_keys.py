@@ -14,9 +14,9 @@ from glr_dask.design.encoding import Encoder
 from glr_dask.losses.gaussian import GAUSSIAN
 from glr_dask.losses.logit_normal import LOGIT_NORMAL
 from glr_dask.losses.loss import Loss
+from glr_dask.sources.files.file import File
 from glr_dask.sources.files.filters import Condition
-from glr_dask.sources.files.listing import File
-from glr_dask.sources.files.parquet_file import FilePiece
+from glr_dask.sources.files.reading import FilePiece
 from glr_dask.storage.codec import Json
 from glr_dask.storage.recipes import Recipe, digest
 

@@ -21,7 +21,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from numpy.testing import assert_allclose
 
 import glr_dask as glr
-from glr_dask.sources.files.listing import File
+from glr_dask.sources.files.file import File
 from glr_dask.storage.store import MAX_SUMMARIES
 from tests.helpers import coefficients, sample_frame, write_files
 
