@@ -7,9 +7,11 @@ from glr_dask.errors import (
     ClusterError,
     CollinearityWarning,
     DataError,
+    DroppedRowsWarning,
     PrecisionWarning,
     SeparationWarning,
     SkippedGroupsWarning,
+    WeakInstrumentsWarning,
 )
 from glr_dask.version import __version__
 
@@ -24,6 +26,7 @@ __all__ = [
     "CollinearityWarning",
     "ConstrainedRegression",
     "DataError",
+    "DroppedRowsWarning",
     "ElasticNet",
     "ElasticNetCV",
     "Lasso",
@@ -37,6 +40,7 @@ __all__ = [
     "SeparationWarning",
     "SkippedGroupsWarning",
     "Statistics",
+    "WeakInstrumentsWarning",
     "__version__",
     "load",
     "scan_parquet",

@@ -47,6 +47,14 @@ class PrecisionWarning(UserWarning):
     """A fit is ill-conditioned, and its rows are not at hand to refine it."""
 
 
+class DroppedRowsWarning(UserWarning):
+    """Missing values cost a fit most of its rows, or cost one target the rows of another."""
+
+
+class WeakInstrumentsWarning(UserWarning):
+    """The instruments explain so little of an endogenous term that its tests are unreliable."""
+
+
 class SkippedGroupsWarning(UserWarning):
     """Some groups could not be fitted, and predict NaN."""
 
