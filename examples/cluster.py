@@ -36,11 +36,12 @@ def main() -> None:
     logger.addHandler(logging.StreamHandler(sys.stdout))
     logger.setLevel(logging.INFO)
 
-    cluster = LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0")
+    private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    cluster = LocalCluster(n_workers=2, threads_per_worker=1, **private)
     with TemporaryDirectory() as folder, cluster, Client(cluster):
         write_data(Path(folder))
         print("By gradient steps, with the decoded rows kept on the workers:")
-        stepped = glr.ElasticNet(**PENALTY, solver="gradient", persist=True).fit(folder, "y")
+        stepped = glr.ElasticNet(**PENALTY, solver="gradient").fit(folder, "y")
         print("\nFrom the sufficient statistics:")
         direct = glr.ElasticNet(**PENALTY).fit(folder, "y")
 

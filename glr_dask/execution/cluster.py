@@ -18,10 +18,9 @@ from uuid import uuid4
 import cloudpickle
 import dask
 from dask.base import get_scheduler
-from dask.task_spec import Task
 
 from glr_dask.errors import ClusterError, listing
-from glr_dask.execution.internals import Annotations, annotated, outside_the_pool
+from glr_dask.execution.internals import Annotations, Task, annotated, outside_the_pool
 from glr_dask.execution.plan import Graph, LostRowsError, Placement
 from glr_dask.execution.progress import logger
 from glr_dask.execution.tasks import Sealed, Value, constant, version_error

@@ -10,12 +10,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import dask.base
+# These are public as `dask.task_spec` too, but not in the oldest Dask that we support.
+from dask._task_spec import Alias as Alias
+from dask._task_spec import DataNode
+from dask._task_spec import Task as Task
+from dask._task_spec import TaskRef as TaskRef
+from dask.base import collections_to_expr
 from dask.callbacks import Callback
 from dask.core import get_dependencies
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
-from dask.task_spec import DataNode, Task
 from dask.utils import ensure_dict, key_split
 from fsspec.core import OpenFile
 
@@ -58,7 +62,7 @@ def merged(*graphs: Graph) -> Graph:
     return graph  # type: ignore[no-any-return]
 
 
-def extended(graph: Graph, name: str, tasks: Graph) -> Any:
+def extended(graph: Graph, name: str, tasks: Any) -> Any:
     """A graph with one more layer, whose tasks may use any of the others."""
     below = layered(graph)
     dependencies = {**below.dependencies, name: set(below.layers)}
@@ -117,7 +121,7 @@ def worker_memory_limit() -> float:
 
 def optimised_together(frames: Sequence[Any]) -> tuple[list[list[Hashable]], Graph]:
     """Each frame's keys, and one graph in which frames share their reads and their partitions."""
-    together = dask.base.collections_to_expr(frames).optimize()
+    together = collections_to_expr(frames).optimize()
     return list(together.__dask_keys__()), together.__dask_graph__()
 
 

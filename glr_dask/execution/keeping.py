@@ -23,7 +23,6 @@ from glr_dask.execution.shelves import Item, Recipe, Shelves, shelves_for
 
 _SHORT_SECONDS = 5.0  # Passes that follow each other faster than this have few, large tasks.
 _TASKS_PER_THREAD = 4
-_PERSIST_SHARE = 0.5  # Of a worker's memory limit, past which even persisted rows are spilled.
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +97,7 @@ class KeptRows(Generic[Item]):
         n_parts = max(min(n_parts, count), 1)
         ends = [count * i // n_parts for i in range(n_parts + 1)]
         runs = [range(start, stop) for start, stop in pairwise(ends) if stop > start]
-        self._runs = {self._partition(run): run for run in runs}
+        self._runs: dict[Partition[Any], range] = {self._partition(run): run for run in runs}
 
     @property
     def plan(self) -> Plan[Item]:
@@ -200,7 +199,7 @@ def _open_on_worker(recipe: Recipe[Item]) -> Shelves[Item]:
 
     shelves = shelves_for(recipe)
     shelves.folder = _temporary_folder()
-    shelves.persist_bytes = _PERSIST_SHARE * worker_memory_limit()
+    shelves.memory_limit = worker_memory_limit()
     return shelves
 
 

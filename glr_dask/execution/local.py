@@ -11,10 +11,9 @@ import dask.config
 import dask.threaded
 from dask.base import get_scheduler, named_schedulers
 from dask.system import CPU_COUNT
-from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
-from glr_dask.execution.internals import listening, needed
+from glr_dask.execution.internals import Task, TaskRef, listening, needed
 from glr_dask.execution.plan import Graph
 
 Deliver = Callable[[Hashable, Any], None]
@@ -30,7 +29,7 @@ def compute(
     graph: Graph, groups: Sequence[Sequence[Hashable]], deliver: Deliver, in_memory: bool
 ) -> None:
     """Hand over each key's value, keeping none. The keys of a group share their work."""
-    get = dask.threaded.get if in_memory else _chosen_scheduler()
+    get: Callable[..., Any] = dask.threaded.get if in_memory else _chosen_scheduler()
     keys = [key for group in groups for key in group]
     if get is dask.threaded.get and not dask.config.get("pool", None):
         # Dask's own pool is dead in a forked process.

@@ -16,6 +16,8 @@ from glr_dask.execution.spilling import Disk, Spilled, SpillFile
 BUDGET_BYTES = 256_000_000
 """The most that all the fits of a process keep in memory, apart from those told to persist."""
 
+_WORKER_SHARE = 0.2  # The budget is no more than this much of a worker's memory limit.
+_PERSIST_SHARE = 0.5  # Past this much of it, even persisted rows are spilled.
 _FILES = 7  # Threads take turns at a file, so there are several.
 
 
@@ -48,8 +50,6 @@ class _Shelf(Generic[Item]):
     n_bytes: int = 0
 
 
-# Memory is counted on the shelves that exist, so one that is dropped needs no bookkeeping.
-_budgeted: weakref.WeakSet[_Shelf[Any]] = weakref.WeakSet()
 _open: weakref.WeakValueDictionary[str, Shelves[Any]] = weakref.WeakValueDictionary()
 _lock = threading.RLock()
 
@@ -58,7 +58,6 @@ def _start_afresh() -> None:
     """A forked process has none of its parent's fits, nor the thread that held the lock."""
     global _lock
     _lock = threading.RLock()
-    _budgeted.clear()
     _open.clear()
 
 
@@ -66,10 +65,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start_afresh)
 
 
-def bytes_in_memory() -> int:
-    """How much of this process's budget is in use."""
+def bytes_in_memory(persist: bool = False) -> int:
+    """What this process holds for the fits that share the budget, or for those that persist."""
     with _lock:
-        return sum(shelf.n_bytes for shelf in _budgeted)
+        fits = (fit for fit in _open.values() if fit.recipe.persist == persist)
+        return sum(fit.n_bytes for fit in fits if not fit.is_closed)
 
 
 def shelves_for(recipe: Recipe[Item]) -> Shelves[Item]:
@@ -90,9 +90,9 @@ class Shelves(Generic[Item]):
         self.files: dict[int, SpillFile] = {}
         self.disk: Disk | None = None
         self.folder: str | None = None
-        self.persist_bytes = float("inf")
+        self.memory_limit = float("inf")
+        self.n_bytes = 0
         self.is_closed = False
-        self._persisted: weakref.WeakSet[_Shelf[Item]] = weakref.WeakSet()
 
     def __reduce__(self) -> tuple[object, ...]:
         return shelves_for, (self.recipe,)
@@ -102,7 +102,7 @@ class Shelves(Generic[Item]):
         with _lock:
             self.is_closed = True
             for shelf in self.full.values():
-                shelf.entries, shelf.n_bytes = deque(), 0
+                self._clear(shelf)
             for file in self.files.values():
                 file.close()
             self.full, self.files = {}, {}
@@ -119,7 +119,7 @@ class Shelves(Generic[Item]):
                 raise LostRowsError
             return self._shelving(number, recipe.encode(read()), recipe, 0)
         if shelf.n_recodings < len(recipe.recodings):
-            return self._shelving(number, _emptying(shelf), recipe, shelf.n_recodings)
+            return self._shelving(number, self._emptying(shelf), recipe, shelf.n_recodings)
         return map(_load, shelf.entries)
 
     def _shelving(
@@ -134,24 +134,41 @@ class Shelves(Generic[Item]):
                     item = recode(item)
                 fits = fits and (self._hold(shelf, item) or self._spill(shelf, item, number))
                 if not fits:
-                    shelf.entries, shelf.n_bytes = deque(), 0
+                    self._clear(shelf)
                 yield item
             with _lock:
                 if fits and not self.is_closed:
-                    self.full[number] = shelf
+                    self.full.setdefault(number, shelf)
         finally:
             if self.full.get(number) is not shelf:
-                shelf.entries, shelf.n_bytes = deque(), 0
+                self._clear(shelf)
+
+    def _emptying(self, shelf: _Shelf[Item]) -> Iterator[Item]:
+        try:
+            while shelf.entries:
+                entry = shelf.entries.popleft()
+                self._count(shelf, 0 if isinstance(entry, Spilled) else -entry.nbytes)
+                yield _load(entry)
+        finally:
+            self._clear(shelf)
+
+    def _count(self, shelf: _Shelf[Item], n_bytes: int) -> None:
+        with _lock:
+            shelf.n_bytes += n_bytes
+            self.n_bytes += n_bytes
+
+    def _clear(self, shelf: _Shelf[Item]) -> None:
+        self._count(shelf, -shelf.n_bytes)
+        shelf.entries = deque()
 
     def _hold(self, shelf: _Shelf[Item], item: Item) -> bool:
-        sharing = self._persisted if self.recipe.persist else _budgeted
-        budget = self.persist_bytes if self.recipe.persist else self.recipe.budget
-        n_bytes = getattr(item, "nbytes", 0)
+        persist, n_bytes = self.recipe.persist, getattr(item, "nbytes", 0)
+        budget = min(self.recipe.budget, _WORKER_SHARE * self.memory_limit)
+        budget = _PERSIST_SHARE * self.memory_limit if persist else budget
         with _lock:
-            if self.is_closed or n_bytes + sum(other.n_bytes for other in sharing) > budget:
+            if self.is_closed or bytes_in_memory(persist) + n_bytes > budget:
                 return False
-            sharing.add(shelf)
-            shelf.n_bytes += n_bytes
+            self._count(shelf, n_bytes)
         shelf.entries.append(item)
         return True
 
@@ -175,11 +192,3 @@ class Shelves(Generic[Item]):
 
 def _load(entry: Item | Spilled[Item]) -> Item:
     return entry.read() if isinstance(entry, Spilled) else entry
-
-
-def _emptying(shelf: _Shelf[Item]) -> Iterator[Item]:
-    while shelf.entries:
-        entry = shelf.entries.popleft()
-        if not isinstance(entry, Spilled):
-            shelf.n_bytes -= entry.nbytes
-        yield _load(entry)

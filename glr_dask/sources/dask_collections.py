@@ -58,7 +58,8 @@ class DaskSource(Source):
         declared = self.empty.column_type(name)
         if not isinstance(declared, pa.DictionaryType) or name in self.eager:
             return False
-        return internals.has_unknown_categories(self.empty.column(name).dictionary[:2].to_pylist())
+        column: pa.DictionaryArray = self.empty.column(name)
+        return internals.has_unknown_categories(column.dictionary[:2].to_pylist())
 
     def _first_type(self, name: str) -> pa.DataType | np.dtype:
         """Python objects and unknown categories declare no type, so look at the first values."""

@@ -52,9 +52,8 @@ def _lazy_array(
     plan: Plan[RawChunk], function: Callable[[Iterable[RawChunk]], np.ndarray], empty: np.ndarray
 ) -> Any:
     import dask.array as da
-    from dask.task_spec import Alias
 
-    from glr_dask.execution.internals import extended
+    from glr_dask.execution.internals import Alias, extended
 
     plan = plan if plan.parts else Plan([Partition(tuple, n_rows=0)])
     tasks, keys = lazily(plan, function, "predict")

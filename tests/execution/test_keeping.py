@@ -16,12 +16,12 @@ import pytest
 from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
 
-from glr_dask.execution import cluster, shelves, spilling
+from glr_dask.execution import cluster, internals, shelves, spilling
 from glr_dask.execution.keeping import KeptRows
 from glr_dask.execution.passes import gather, reduce
 from glr_dask.execution.plan import Partition, Plan
 from glr_dask.execution.summing import total
-from tests.clusters import eventually, local_cluster
+from tests.clusters import eventually, local_cluster, threaded_client
 
 N_PARTS, PART_BYTES = 12, 3 * 8000
 
@@ -213,6 +213,14 @@ def test_workers_keep_their_rows(client, source, log, monkeypatch):
         reduce(rows.plan, lambda blocks: [1 / 0 for _ in blocks], "test")
     assert eventually(lambda: client.run(held) == before, 10), error
     assert eventually(lambda: not client.cluster.scheduler.tasks)
+
+
+def test_a_small_worker_keeps_less(log, monkeypatch):
+    monkeypatch.setattr(internals, "worker_memory_limit", lambda: 10 * PART_BYTES)
+    for persist, n_parts in [(False, 2), (True, 5)]:
+        with threaded_client(), KeptRows(files(log), encode, persist=persist) as rows:
+            reduce(rows.plan, add_up, "test")
+            assert shelves.bytes_in_memory(persist) == n_parts * PART_BYTES
 
 
 def test_annotations_confine_kept_rows(client, log):
