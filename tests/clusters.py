@@ -13,7 +13,7 @@ FEATURES = ["a", "b", "c"]
 
 def write_sample(folder, seed=0):
     """Enough files for four tasks in a pass."""
-    return write_files(sample_frame(2800, seed), folder, 28)
+    return write_files(sample_frame(2800, seed), folder, 62)
 
 
 def least_squares(frame):

@@ -18,9 +18,10 @@ from uuid import uuid4
 import cloudpickle
 import dask
 from dask.base import get_scheduler
+from dask.task_spec import Task
 
 from glr_dask.errors import ClusterError, listing
-from glr_dask.execution.internals import Annotations, Task, annotated, outside_the_pool
+from glr_dask.execution.internals import Annotations, annotated, outside_the_pool
 from glr_dask.execution.plan import Graph, LostRowsError, Placement
 from glr_dask.execution.progress import logger
 from glr_dask.execution.tasks import Sealed, Value, constant, version_error
@@ -221,7 +222,7 @@ def on_each(
     with ExitStack() as stack:
         pieces: dict[Hashable, Any] = {}
         for start in range(0, len(pickled), _PIECE_BYTES):
-            key = (f"glr-upload-{token}", start)
+            key = (f"glr-keep-upload-{token}", start)
             task = Task(key, constant, pickled[start : start + _PIECE_BYTES])
             pieces |= stack.enter_context(submitted(client, Job({key: task}, [key])))
         keys = {worker: (f"glr-keep-{token}", i) for i, worker in enumerate(workers)}
@@ -242,7 +243,7 @@ def ask_each(
 ) -> dict[str, Value]:
     """What a function says of each worker's future, on that worker."""
     token = uuid4().hex
-    workers: dict[Hashable, str] = {(f"glr-ask-{token}", i): w for i, w in enumerate(futures)}
+    workers: dict[Hashable, str] = {(f"glr-keep-ask-{token}", i): w for i, w in enumerate(futures)}
     graph = {key: Task(key, question, futures[worker]) for key, worker in workers.items()}
     placements = {key: Placement(worker, strict=True) for key, worker in workers.items()}
     inputs = {future.key: future for future in futures.values()}
@@ -258,7 +259,9 @@ def tell_each(client: Any, futures: Mapping[str, Any], action: Callable[[Any], N
     if client.status == "running":
         for worker, future in futures.items():
             where = {"workers": [worker], "allow_other_workers": True}
-            fire_and_forget(client.submit(action, future, key=f"glr-free-{uuid4().hex}", **where))
+            fire_and_forget(
+                client.submit(action, future, key=f"glr-keep-free-{uuid4().hex}", **where)
+            )
 
 
 def _fetch(client: Any, futures: list[Any]) -> list[Any]:

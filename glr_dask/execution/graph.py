@@ -9,10 +9,11 @@ from typing import Any, Generic, cast
 from uuid import uuid4
 
 import cloudpickle
+from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
 from glr_dask.execution import cluster, local, tasks
-from glr_dask.execution.internals import Task, TaskRef, annotations_of, needed
+from glr_dask.execution.internals import annotations_of, needed
 from glr_dask.execution.plan import Chunk, Partition, Placement, Plan
 from glr_dask.execution.progress import Progress
 from glr_dask.execution.tasks import Result, Sealed, Summary, halves

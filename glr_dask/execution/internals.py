@@ -10,16 +10,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-# These are public as `dask.task_spec` too, but not in the oldest Dask that we support.
-from dask._task_spec import Alias as Alias
-from dask._task_spec import DataNode
-from dask._task_spec import Task as Task
-from dask._task_spec import TaskRef as TaskRef
 from dask.base import collections_to_expr
 from dask.callbacks import Callback
 from dask.core import get_dependencies
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.task_spec import DataNode, Task
 from dask.utils import ensure_dict, key_split
 from fsspec.core import OpenFile
 

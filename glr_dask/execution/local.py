@@ -11,9 +11,10 @@ import dask.config
 import dask.threaded
 from dask.base import get_scheduler, named_schedulers
 from dask.system import CPU_COUNT
+from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
-from glr_dask.execution.internals import Task, TaskRef, listening, needed
+from glr_dask.execution.internals import listening, needed
 from glr_dask.execution.plan import Graph
 
 Deliver = Callable[[Hashable, Any], None]

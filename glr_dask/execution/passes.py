@@ -6,8 +6,8 @@ pass that needs it, so that a prediction for a few rows does not wait for it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import islice
 from typing import Any, TypeVar, overload
@@ -154,14 +154,3 @@ def lazily(
     graph = PassGraph(plan, function, name)
     leaves = [graph.add_leaf([part]) for part in plan.parts]
     return graph.tasks, [graph.add("result", summary_of, leaf).key for leaf in leaves]
-
-
-@contextmanager
-def persisted(
-    plan: Plan[Any], convert: Callable[[Any], Any], progress: Progress | None = None
-) -> Iterator[Plan[Any]]:
-    """A plan whose chunks are converted once and kept in memory until the context ends."""
-    from glr_dask.execution.keeping import KeptRows
-
-    with KeptRows(plan, lambda chunks: map(convert, chunks), persist=True) as rows:
-        yield rows.plan

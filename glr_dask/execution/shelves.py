@@ -162,7 +162,7 @@ class Shelves(Generic[Item]):
         shelf.entries = deque()
 
     def _hold(self, shelf: _Shelf[Item], item: Item) -> bool:
-        persist, n_bytes = self.recipe.persist, getattr(item, "nbytes", 0)
+        persist, n_bytes = self.recipe.persist, item.nbytes
         budget = min(self.recipe.budget, _WORKER_SHARE * self.memory_limit)
         budget = _PERSIST_SHARE * self.memory_limit if persist else budget
         with _lock:

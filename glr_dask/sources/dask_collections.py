@@ -182,7 +182,8 @@ def _require_one_order(main: Blocks, others: Sequence[Blocks], eager: bool, pair
 
 def _one_column(role: str | None, name: str, *row: Any) -> list[Column]:
     block = side_by_side(row)
-    return [as_columns(block, role)[name] if role else MemorySource(block, {}).column(name)]
+    column = as_columns(block, role)[name] if role else MemorySource(block, {}).column(name)
+    return list(column.chunks) if isinstance(column, pa.ChunkedArray) else [column]
 
 
 def _types_with_values(columns: Iterable[Column]) -> list[pa.DataType | np.dtype]:

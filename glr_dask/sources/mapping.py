@@ -28,7 +28,7 @@ def map_rows(
     unless `as_frame` is set.
     """
     joined = partial(_join, function, empty)
-    if source.in_memory:
+    if source.in_memory or source.is_spooled:
         values = np.concatenate(gather(source.plan(request), joined, "predict") or [empty])
         return _table(values, labels) if as_frame else values
 
@@ -52,8 +52,9 @@ def _lazy_array(
     plan: Plan[RawChunk], function: Callable[[Iterable[RawChunk]], np.ndarray], empty: np.ndarray
 ) -> Any:
     import dask.array as da
+    from dask.task_spec import Alias
 
-    from glr_dask.execution.internals import Alias, extended
+    from glr_dask.execution.internals import extended
 
     plan = plan if plan.parts else Plan([Partition(tuple, n_rows=0)])
     tasks, keys = lazily(plan, function, "predict")

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import signal
 import sys
 import threading
@@ -83,9 +84,7 @@ def test_cluster_gives_the_local_bits_at_every_run(client, data, solver, persist
 
 def test_rows_are_read_only_by_workers(client, data, tmp_path, monkeypatch):
     frame = pd.read_parquet(data)
-    monkeypatch.setattr(
-        "glr_dask.sources.files.parquet_file.Reader._chunks", None
-    )  # In this process.
+    monkeypatch.setattr("glr_dask.sources.files.reading.Reader._chunks", None)  # In this process.
     model = glr.LinearRegression(features=FEATURES).fit(data, "y", store=tmp_path / "store")
     assert_allclose(coefficients(model), least_squares(frame))
     expected = model.predict(frame)
@@ -120,6 +119,7 @@ def test_rewritten_file_is_not_answered_from_a_stale_task(client, tmp_path):
     assert_allclose(coefficients(model.fit(tmp_path, "y")), least_squares(new))
 
 
+@pytest.mark.usefixtures("rows_are_read_again")
 def test_file_that_changes_between_passes_is_named(client, tmp_path, monkeypatch):
     write_files(sample_frame(), tmp_path)
     after_first_pass(
@@ -143,7 +143,7 @@ def test_tasks_have_readable_names_and_reach_every_worker(client, data):
     glr.LogisticRegression(features=FEATURES, progress=True).fit(data, "label")
     names = {key_split(transition[0]) for transition in list(log) if transition[2] == "memory"}
     assert {"glr-survey", "glr-survey-add", "glr-newton-step", "glr-newton-step-add"} <= names
-    assert all(name.startswith(("glr-survey", "glr-newton-step")) for name in names)
+    assert all(name.startswith(("glr-survey", "glr-newton-step", "glr-keep")) for name in names)
     parts = [Partition(lambda: [os.getpid()]) for _ in range(2)]
     assert eventually(lambda: is_empty(client))
     assert len(set(reduce(Plan(parts), tuple, "process"))) == 2
@@ -176,7 +176,7 @@ def test_wide_summaries_do_not_pile_up(client, setting):
 
 def test_progress_on_a_cluster(client, data, capsys, caplog):
     glr.LinearRegression(features=FEATURES, progress=True).fit(data, "y")
-    assert "pass 1 (moments):  25%" in capsys.readouterr().err
+    assert re.search(r"pass 1 \(moments\):  2\d%", capsys.readouterr().err)
     with caplog.at_level(logging.INFO, "glr_dask"):
         glr.LinearRegression(features=FEATURES).fit(data, "y")
     assert "pass 1 (moments): 100%, 2,800 rows" in caplog.text

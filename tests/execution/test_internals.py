@@ -8,11 +8,12 @@ import dask.array as da
 import dask.dataframe as dd
 import pytest
 from dask.callbacks import Callback
+from dask.task_spec import Task, TaskRef
 from distributed import get_worker, secede
 
 import glr_dask
 from glr_dask.execution import internals
-from glr_dask.execution.internals import Shuffles, Task, TaskRef
+from glr_dask.execution.internals import Shuffles
 from tests.clusters import threaded_client
 from tests.input_helpers import FRAME
 
