@@ -135,4 +135,4 @@ def test_a_dropped_row_may_hold_anything(tmp_path):
     np.testing.assert_allclose(coefficients(model), coefficients(expected), rtol=1e-7)
     predicted = model.predict(folder).compute()
     np.testing.assert_allclose(predicted, [*expected.predict(clean), np.nan], rtol=1e-7)
-    assert model.evaluate(folder) == pytest.approx(expected.evaluate(clean))
+    assert model.evaluate(folder) == pytest.approx(expected.evaluate(clean) | {"n_skipped": 1})
