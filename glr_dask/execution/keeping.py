@@ -91,10 +91,12 @@ class KeptRows(Generic[Item]):
     def join(self, n_parts: int) -> None:
         """From now on `plan` has at most so many partitions, and a pass as few summaries.
 
-        This decides the order of additions, so choose the number from the data alone.
+        This decides the order of additions, so choose the number from the data alone. A Dask
+        collection's partitions stay apart: to join them, they would have to be computed again.
         """
         count = len(self._source.parts)
-        n_parts = max(min(n_parts, count), 1)
+        is_collection = any(part.inputs for part in self._source.parts)
+        n_parts = max(count if is_collection else min(n_parts, count), 1)
         ends = [count * i // n_parts for i in range(n_parts + 1)]
         runs = [range(start, stop) for start, stop in pairwise(ends) if stop > start]
         self._runs: dict[Partition[Any], range] = {self._partition(run): run for run in runs}

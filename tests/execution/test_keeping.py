@@ -169,13 +169,13 @@ def test_rows_are_freed_after_an_error(log):
     assert [reference() for reference in kept] == [None] * 3 * N_PARTS
 
 
-@pytest.mark.parametrize("source", [files, collection])
-def test_joined_partitions_give_fewer_summaries(source, log):
+@pytest.mark.parametrize(("source", "count"), [(files, 5), (collection, N_PARTS)])
+def test_joined_partitions_give_fewer_summaries(source, count, log):
     with KeptRows(source(log), encode) as rows:
         reduce(rows.plan, add_up, "test")
         rows.join(5)
         sums = gather(rows.plan, add_up, "test")
-    assert len(sums) == 5 and events(log)["read"] == N_PARTS
+    assert len(sums) == count and events(log)["read"] == N_PARTS
     assert_allclose(sum(sums), expected())
 
 
