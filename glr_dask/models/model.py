@@ -151,12 +151,16 @@ class Validation:
 @stored("groups")
 @dataclass(frozen=True, eq=False)
 class Groups:
-    """Each group's centre and standard errors. The model has a row of coefficients for each."""
+    """Each group's centre and standard errors. The model has a row of coefficients for each.
+
+    `df` are the degrees of freedom of each group's t tests, and infinite where the tests are z.
+    """
 
     keys: np.ndarray
     centres: np.ndarray
     std_errors: np.ndarray
     n_rows: np.ndarray
+    df: np.ndarray | None = None
 
 
 @stored("model")
@@ -165,8 +169,8 @@ class Model:
     """`coefficients` is (outputs, terms), for people; an output is a target, class or group.
 
     Predictions use `working_coefficients`, which lose no digits to a large mean.
-    `level_weights` has the rows' total weight in each level of each categorical, and `ranges` the
-    least and greatest value of numeric columns, where they are known.
+    `level_weights` has the rows' total weight in each level of each categorical, and
+    `deviations` each variable's standard deviation, where they are known.
     """
 
     design: Design
@@ -186,7 +190,7 @@ class Model:
     validation: Validation | None = None
     groups: Groups | None = None
     level_weights: tuple[np.ndarray, ...] | None = None
-    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    deviations: np.ndarray | None = None
 
     def std_errors(self) -> np.ndarray:
         """Like `coefficients`; NaN where there is none."""
