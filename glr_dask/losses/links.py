@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+from numpy.polynomial import chebyshev
 from scipy import special
 
 
@@ -30,6 +31,10 @@ class Link:
         """The least and the greatest mean between two values of η."""
         return self.mean(low), self.mean(high)
 
+    def sql(self, eta: str) -> str:
+        """`mean` as plain SQL over the number `eta`. NULL stands for NaN."""
+        return eta
+
 
 class Log(Link):
     name = "log"
@@ -42,6 +47,9 @@ class Log(Link):
 
     def slope(self, eta: np.ndarray) -> np.ndarray:
         return np.exp(eta)
+
+    def sql(self, eta: str) -> str:
+        return _sql_exp(eta)
 
 
 class Logit(Link):
@@ -56,6 +64,9 @@ class Logit(Link):
     def slope(self, eta: np.ndarray) -> np.ndarray:
         return special.expit(eta) * special.expit(-eta)
 
+    def sql(self, eta: str) -> str:
+        return f"1 / (1 + {_sql_exp(f'-{eta}')})"
+
 
 class Probit(Link):
     name = "probit"
@@ -69,6 +80,26 @@ class Probit(Link):
     def slope(self, eta: np.ndarray) -> np.ndarray:
         return np.exp(-(eta**2) / 2) / np.sqrt(2 * np.pi)
 
+    def sql(self, eta: str) -> str:
+        """Most engines lack erf. With t = 3 / (3 + |η|), the tail is t exp(P(t) - η² / 2).
+
+        The polynomial P is good to 13 digits, however far out.
+        """
+
+        def logarithm(u: np.ndarray) -> np.ndarray:
+            t = (u + 1) / 2
+            return np.log(special.erfcx((3 / t - 3) / np.sqrt(2)) / (2 * t))
+
+        highest, *lower = chebyshev.cheb2poly(chebyshev.chebinterpolate(logarithm, 22))[
+            ::-1
+        ].tolist()
+        polynomial, t = repr(highest), f"(3 / (3 + ABS({eta})))"
+        for coefficient in lower:
+            polynomial = f"({polynomial} * (2 * {t} - 1) + {coefficient!r})"
+        tail = f"{t} * EXP({polynomial} - {eta} * {eta} / 2)"
+        side = f"CASE WHEN {eta} > 0 THEN 1 ELSE 0 END"
+        return f"CASE WHEN ABS({eta}) > 37.5 THEN {side} ELSE ABS({side} - {tail}) END"
+
 
 class ComplementaryLogLog(Link):
     name = "cloglog"
@@ -81,6 +112,11 @@ class ComplementaryLogLog(Link):
 
     def slope(self, eta: np.ndarray) -> np.ndarray:
         return np.exp(eta - np.exp(np.minimum(eta, 700)))
+
+    def sql(self, eta: str) -> str:
+        rate = _sql_exp(eta)
+        small = f"WHEN {eta} < -12 THEN {rate} * (1 - {rate} / 2)"  # Or 1 - exp would lose digits.
+        return f"CASE {small} WHEN {eta} > 4 THEN 1 ELSE 1 - EXP(-EXP({eta})) END"
 
 
 class Inverse(Link):
@@ -101,6 +137,9 @@ class Inverse(Link):
     def interval(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.mean(high), np.where(low <= 0, np.inf, self.mean(low))
 
+    def sql(self, eta: str) -> str:
+        return f"CASE WHEN {eta} > 0 THEN POWER({eta}, {1 / self.exponent!r}) END"
+
 
 class InverseSquared(Inverse):
     name = "inverse_squared"
@@ -117,6 +156,11 @@ class Softmax(Link):
 
     def predictor(self, mean: np.ndarray) -> np.ndarray:
         return np.log(mean / mean[0])
+
+
+def _sql_exp(x: str) -> str:
+    """Some engines take an underflow for an error."""
+    return f"CASE WHEN {x} < -708 THEN 0 ELSE EXP({x}) END"
 
 
 IDENTITY, LOG, LOGIT, PROBIT, CLOGLOG = Link(), Log(), Logit(), Probit(), ComplementaryLogLog()
