@@ -17,6 +17,8 @@ from glr_dask.version import __version__
 
 if TYPE_CHECKING:
     from glr_dask.estimators import *  # noqa: F403
+    from glr_dask.estimators.questions import compare, describe, likelihood_ratio_test
+    from glr_dask.sources.files.scan import scan_csv
 
 # ruff: noqa: F405
 __all__ = [
@@ -42,16 +44,22 @@ __all__ = [
     "Statistics",
     "WeakInstrumentsWarning",
     "__version__",
+    "compare",
+    "describe",
+    "likelihood_ratio_test",
     "load",
+    "scan_csv",
     "scan_parquet",
     "statistics",
 ]
+_HOMES = dict.fromkeys(["compare", "describe", "likelihood_ratio_test"], "estimators.questions")
+_HOMES["scan_csv"] = "sources.files.scan"
 
 
 def __getattr__(name: str) -> Any:
     """Import the estimators on first use: workers and `--help` should not wait for scikit-learn."""
     if name in __all__:
-        return getattr(import_module("glr_dask.estimators"), name)
+        return getattr(import_module(f"glr_dask.{_HOMES.get(name, 'estimators')}"), name)
     raise AttributeError(f"module 'glr_dask' has no attribute {name!r}")
 
 

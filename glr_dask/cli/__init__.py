@@ -2,14 +2,22 @@
 
 import click
 
-from glr_dask.cli import evaluate, fit, predict, show
+from glr_dask.cli import describe, evaluate, fit, predict, questions, show
 from glr_dask.version import __version__
 
 __all__ = ["main"]
 
 
 @click.group(
-    commands=[fit.fit, predict.predict, evaluate.evaluate, show.show],
+    commands=[
+        describe.describe,
+        fit.fit,
+        evaluate.evaluate,
+        predict.predict,
+        show.show,
+        questions.test,
+        questions.compare,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="glr-dask")
@@ -18,6 +26,7 @@ def main() -> None:
 
     \b
     Examples:
+      glr-dask describe sales/
       glr-dask fit sales/ --target revenue --features price,region --output model.json
       glr-dask predict model.json tomorrow/ --output scored/ --keep id
       glr-dask evaluate model.json holdout/ --require 'r2>=0.8'

@@ -16,6 +16,8 @@ from glr_dask.cli.running import running
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
+_DIALECT = ("separator", "decimal", "encoding", "day_first", "text")
+
 
 class Option(click.Option):
     heading = "Options"
@@ -84,12 +86,19 @@ class Data:
     filters: tuple[tuple[str, str, Any], ...]
     scheduler: str | None
     quiet: bool | None
+    separator: str | None
+    decimal: str | None
+    encoding: str | None
+    day_first: bool | None
+    text: list[str] | None
 
     @contextmanager
     def opened(self) -> Iterator[Any]:
         """The scan. Within the context, errors end the command with their exit status."""
+        dialect = {name: value for name in _DIALECT if (value := getattr(self, name)) is not None}
         with running(self.scheduler, bool(self.quiet)):
-            yield glr_dask.scan_parquet(self.paths, list(self.filters))
+            scan = glr_dask.scan_csv if dialect else glr_dask.scan_parquet
+            yield scan(self.paths, list(self.filters), **dialect)
 
     @property
     def progress(self) -> bool | str:
@@ -116,6 +125,14 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
         ),
         option("--scheduler", "Run on this Dask cluster.", metavar="ADDRESS"),
         flag("--quiet -q", "Show no progress."),
+    )
+    @section(
+        "Text files, where they do not tell",
+        option("--separator", r"Such as ';' or '\t'.", type=parsing.parse_character, metavar="C"),
+        option("--decimal", "The decimal mark. Default: '.'.", metavar="C"),
+        option("--encoding", "Such as cp1252. Default: utf-8.", metavar="NAME"),
+        flag("--day-first/--month-first", "How to read a date such as 01/02/2026."),
+        columns("--text", "Columns to read as text, although they look like numbers or dates."),
     )
     @wraps(command)
     def with_data(**options: Any) -> None:

@@ -25,7 +25,7 @@ _REQUIREMENT = re.compile(
 _MAX_LENGTH = 2_000
 METRICS = (
     *("n_rows", "n_skipped", "deviance", "rmse", "mae", "r2", "accuracy", "log_loss", "auc"),
-    *("gini", "mean_observed", "mean_predicted"),
+    *("gini", "pinball", "mean_observed", "mean_predicted"),
 )
 
 
@@ -36,6 +36,11 @@ def parse_list(text: str) -> list[str]:
 
 def parse_numbers(text: str) -> list[float]:
     return list(map(float, parse_list(text)))
+
+
+def parse_character(text: str) -> str:
+    """A tab is hard to type."""
+    return "\t" if text in (r"\t", "tab") else text
 
 
 def _unquoted(text: str) -> str:

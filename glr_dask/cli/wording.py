@@ -23,6 +23,7 @@ _PHRASES = {
     "so X must be": "so DATA must be",
     "pass y here": "pass --target here",
 }
+_SCAN = re.compile(r"(?:glr\.|glr_dask\.)?scan_csv\(\.\.\., ([^()]*)\)")
 _QUOTED = r"(?<!\w)'(?:[^'\\]|\\.)*'"  # A user's own text, which stays as it is.
 _VALUE = r"""\"[^"]*\"|'[^']*'|\[[^\]]*\]|True|False|\d+(?:\.\d+)?(?![\w/-])|(?=[\s,]|\.\s|$)"""
 _SETTING = rf"(?<![\w/.=-])(?P<name>[a-z]\w*)=(?P<value>{_VALUE})"
@@ -33,7 +34,7 @@ _PARAMETER = re.compile("|".join([_SETTING, _QUOTED, _SUBJECT, _SNAKE]))
 
 def for_command_line(message: str) -> str:
     """`missing="drop"` becomes `--missing drop`, and `max_iter` becomes `--max-iter`."""
-    options = _options()
+    options, message = _options(), _SCAN.sub(r"\1", message)
     for phrase, replacement in _PHRASES.items():
         message = message.replace(phrase, replacement)
     return _PARAMETER.sub(lambda match: _spelt(match, options), message)
@@ -58,5 +59,5 @@ def _spelt(match: re.Match[str], options: Mapping[str, click.Option]) -> str:
         return (option.secondary_opts or [f"no {option.opts[0]}"])[0]
     if not value or value in ("True", "[...]"):
         return option.opts[0]
-    items = ",".join(item.strip(" '\"") for item in value.strip("[]").split(","))
-    return f"{option.opts[0]} {items if re.fullmatch(r'[A-Za-z0-9_,.-]+', items) else repr(items)}"
+    items = ",".join(text[1:-1] for text in re.findall(r"'[^']*'|\"[^\"]*\"", value)) or value
+    return f"{option.opts[0]} {items if re.fullmatch(r'[A-Za-z0-9][A-Za-z0-9_,.-]*', items) else repr(items)}"

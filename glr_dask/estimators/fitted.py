@@ -23,6 +23,7 @@ from glr_dask.models.prediction import Predictor
 from glr_dask.models.reading import design_for
 from glr_dask.models.segments import segment_index
 from glr_dask.reporting.summary import summarise
+from glr_dask.reporting.table import coefficient_table
 from glr_dask.reporting.text import Summary
 from glr_dask.sources.files.filesystem import FileSystem
 from glr_dask.sources.source import Source
@@ -189,6 +190,22 @@ class Fitted(Predicting):
         totals = self._totals(source, Evaluation([predictor], ranked=False))
         columns = figures(totals.observed, totals.errors[0])
         return float(np.squeeze(columns["r2" if self._model.classes is None else "accuracy"]))
+
+    def coef_table(self, level: float = 0.95) -> Any:
+        """A DataFrame of the coefficients, with their errors, tests and confidence intervals.
+
+        Several targets, classes or groups put a level of their names above the terms.
+
+        Parameters
+        ----------
+        level
+            The intervals' coverage.
+
+        Examples
+        --------
+        >>> model.coef_table(level=0.9).loc["price", ["ci_low", "ci_high"]]
+        """
+        return coefficient_table(self._model, level)
 
     def summary(self, terms: str | Sequence[str] | None = None) -> Summary:
         """The coefficients and the fit's figures: text when printed, HTML in a notebook.

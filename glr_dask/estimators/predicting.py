@@ -15,6 +15,7 @@ from sklearn.utils import Tags
 
 from glr_dask.estimators.arguments import open_data
 from glr_dask.models.model import Model, Report
+from glr_dask.models.naming import output_names
 from glr_dask.models.prediction import Predictor
 from glr_dask.models.reading import design_for
 from glr_dask.sources.mapping import map_rows
@@ -86,10 +87,11 @@ class Predicting(BaseEstimator):
         return map_rows(source, request, partial(method, predictor), empty, labels)
 
     def _prediction_names(self) -> list[str]:
-        design = self._model.design
-        if not design.several_targets:
+        design, outputs = self._model.design, output_names(self._model)
+        if outputs is None or not design.several_targets:
             return ["prediction"]
-        return [f"prediction_{name.removeprefix('<y>')}" for name in design.roles.targets]
+        names = outputs[1] if outputs[0] == "quantile" else design.roles.targets
+        return [f"prediction_{str(name).removeprefix('<y>')}" for name in names]
 
     def predict(self, X: Any, *, offset: Any = None) -> Any:
         """The predicted mean, or a classifier's likeliest label, for each row.

@@ -11,11 +11,12 @@ import numpy as np
 from glr_dask.errors import DataError, require_choice
 from glr_dask.estimators.fitted import Fitted
 from glr_dask.fitting.options import require_number
+from glr_dask.inference import wald
+from glr_dask.inference.wald import Significance
 from glr_dask.models.diagnostics import Bins, binned
 from glr_dask.models.model import Quality
 from glr_dask.models.passing import one_pass
 from glr_dask.reporting import plots
-from glr_dask.reporting.table import coefficient_table
 from glr_dask.sources.mapping import map_rows
 
 
@@ -74,9 +75,35 @@ class Results(Fitted):
             matrices = np.broadcast_to(np.nan, (count, size, size))
         return matrices if model.design.several_targets else matrices[0]
 
-    def coef_table(self, level: float = 0.95) -> Any:
-        """A DataFrame of the coefficients with their errors, tests and confidence intervals."""
-        return coefficient_table(self._model, level)
+    def wald_test(self, hypothesis: str | Sequence[str], output: Any = None) -> Significance:
+        """Test linear restrictions on the coefficients, under the fit's covariance.
+
+        Parameters
+        ----------
+        hypothesis
+            Equations such as `"a = b"` or `"a + 2*b = 1, c = 0"`, or the name of a categorical or
+            a spline, to test that all its terms are 0. A name may stand in back quotes.
+        output
+            The target, if there are several; or one class of a multinomial, in place of all.
+
+        Returns
+        -------
+        `statistic` (χ²), `df` and `p_value`.
+
+        Examples
+        --------
+        >>> model.wald_test("region[north] = region[south]").p_value
+        """
+        return wald.wald_test(self._model, hypothesis, output)
+
+    def anova(self) -> Any:
+        """A DataFrame of each term's Wald test, given all the others: `df`, `statistic`, `p_value`.
+
+        Examples
+        --------
+        >>> model.anova().loc["region", "p_value"]
+        """
+        return wald.anova(self._model)
 
     def predict_interval(
         self, X: Any, level: float = 0.95, kind: str = "mean", *, offset: Any = None
@@ -88,16 +115,14 @@ class Results(Fitted):
         """
         model = self._model
         require_choice("kind", kind, ("mean", "observation"))
-        if model.covariance is None or len(model.coefficients) > 1:
-            raise ValueError(
-                "Intervals need standard errors, and so a model of one target or two classes with "
-                'no penalty or bounds, and a solver other than "gradient".'
-            )
+        covariance = wald.require_covariance(model, "Intervals")
+        if len(model.coefficients) > 1:
+            raise ValueError("Intervals need a model of one target or two classes.")
         if kind == "observation" and not model.family.least_squares:
             raise ValueError('kind="observation" is for least squares only.')
         source, predictor = self._open(X, errors=True, offset=offset)
         noise = self._quality.dispersion[0] if kind == "observation" else 0.0
-        function = partial(predictor.interval, model.covariance.critical_value(level), noise)
+        function = partial(predictor.interval, covariance.critical_value(level), noise)
         request, labels = predictor.encoder.design.request(), ["prediction", "low", "high"]
         return map_rows(source, request, function, np.empty((0, 3)), labels, as_frame=True)
 

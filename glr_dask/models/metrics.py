@@ -75,6 +75,7 @@ class Errors(_Sums):
     target: np.ndarray
     squares: np.ndarray | None = None
     absolute: np.ndarray | None = None
+    pinball: np.ndarray | None = None
     hits: np.ndarray | None = None
     log_loss: np.ndarray | None = None
     known_labels: np.ndarray | None = None
@@ -95,6 +96,8 @@ class Errors(_Sums):
             return replace(sums, hits=add(likeliest(rows.eta) == truth), log_loss=add(loss))
         errors = np.abs(y - rows.mean)
         sums = Errors(add(2 * loss), add(rows.mean), add(y), add(errors**2), add(errors))
+        if "quantile" in family.parameters:
+            return replace(sums, pinball=add(loss))
         if not family.gives_probabilities:
             return sums
         entropy = -(xlogy(y, y) + xlogy(1 - y, 1 - y))
@@ -177,6 +180,8 @@ def figures(observed: Observed, errors: Errors) -> dict[str, np.ndarray]:
         found["rmse"] = np.sqrt(errors.squares / weight)
         found["mae"] = errors.absolute / weight
         found["r2"] = np.where(weight > 0, 1 - unexplained, np.nan)
+    if errors.pinball is not None:
+        found["pinball"] = errors.pinball / weight
     if errors.hits is not None and errors.log_loss is not None:
         found |= {"accuracy": errors.hits / weight, "log_loss": errors.log_loss / weight}
     if errors.ranks:

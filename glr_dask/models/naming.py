@@ -23,6 +23,8 @@ def output_names(model: Model) -> tuple[str, list[Any]] | None:
     """What the rows of the coefficients stand for, if there is more than the one."""
     if model.classes is not None and len(model.classes) > 2:
         return "class", model.classes.tolist()
+    if isinstance(quantiles := model.family.parameters.get("quantile"), tuple):
+        return "quantile", list(quantiles)
     return ("target", target_names(model)) if model.design.several_targets else None
 
 

@@ -77,7 +77,7 @@ def compared(predictors: Sequence[Predictor], chunk: RawChunk) -> Comparison:
         model, offset = predictor.model, read.block.offset
         own = slice(None) if block.n_rows == len(rows) else _among(known, rows)
         if block.targets:
-            y = np.array(block.targets)
+            y = np.broadcast_to(block.targets, (len(eta), block.n_rows))  # Quantiles share one.
         else:
             y = response(block, model.family, model.classes, 0)
         offset = None if offset is None else offset[own]

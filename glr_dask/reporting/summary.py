@@ -21,7 +21,8 @@ _CLEAR_DISPERSION = 1.5  # Standard errors that ignore so much are 18% too small
 def summarise(model: Model, estimator: str, terms: Names = None) -> Summary:
     family = model.family
     targets = family.response_name(", ".join(target_names(model)))
-    title = f"{estimator} of {targets}: {family.name} family, {family.link.name} link"
+    kind = "family" if family.is_family or family.has_likelihood or family.least_squares else "loss"
+    title = f"{estimator} of {targets}: {family.name} {kind}, {family.link.name} link"
     if model.groups is not None:
         frame = group_table(model, model.coefficients).iloc[:, selected(model, terms)]
     elif model.covariance is None:
@@ -38,7 +39,8 @@ def _scoring(model: Model) -> Iterator[str]:
     """What a reader needs, beside the coefficients, to work out a prediction."""
     roles = model.design.roles
     for name, value in model.family.parameters.items():
-        yield f"{name.capitalize()}: {value}"
+        if value is not None:
+            yield f"{name.capitalize()}: {numbers(value)}"
     for role, column in (("Offset", roles.offset), ("Weights", roles.weight)):
         if column is not None:
             yield f"{role}: {'an array' if is_array(column) else column}"
@@ -66,7 +68,8 @@ def _figures(model: Model) -> Iterator[str]:
     if model.alpha:
         yield f"Penalty: alpha {model.alpha:.6g}, l1_ratio {model.l1_ratio:.6g}"
     yield f"Deviance: {numbers(quality.deviance)} on {quality.df_residual:,.0f} degrees of freedom"
-    yield f"Null deviance: {numbers(quality.null_deviance)} on {quality.df_null:,.0f}"
+    if not np.isnan(quality.null_deviance).all():
+        yield f"Null deviance: {numbers(quality.null_deviance)} on {quality.df_null:,.0f}"
     for name, values in (("Dispersion", quality.dispersion), ("AIC", quality.aic)):
         if not np.isnan(values).all():
             yield f"{name}: {numbers(values)}"

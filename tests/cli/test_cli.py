@@ -48,7 +48,7 @@ def job(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize("command", ["", "fit", "predict", "evaluate", "show"])
+@pytest.mark.parametrize("command", ["", *main.commands])
 def test_help_has_examples(command):
     assert "Example" in run(f"{command} --help").stdout
 
@@ -225,6 +225,8 @@ def test_a_plot_replaces_only_a_plot(job, suffix):
     [
         ('Or pass missing="drop" to go on.', "Or pass --missing drop to go on."),
         ("Pass categorical=['zip code'].", "Pass --categorical 'zip code'."),
+        ('Pass scan_csv(..., decimal=",").', "Pass --decimal ','."),
+        ("Pass scan_csv(..., day_first=False) then.", "Pass --month-first then."),
         ("Name them in features=[...].", "Name them in --features."),
         ("Raise max_iter. Pass overwrite=True.", "Raise --max-iter. Pass --overwrite."),
         ("bounds names 'max_iter', no term.", "--bound names 'max_iter', no term."),

@@ -1,0 +1,33 @@
+"""The commands that describe data, and that ask questions of models."""
+
+import pytest
+import statsmodels.formula.api as smf
+
+from tests.cli.test_cli import FRAME, as_json, job, run  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("job")
+
+
+def test_describe():
+    found = as_json("describe data --filter id<100")
+    assert found["a"]["mean"] == pytest.approx(FRAME.a[:100].mean())
+    assert (found["c"]["n_levels"], found["c"]["mean"], found["id"]["max"]) == (3, None, 99)
+    assert "n_missing" in run("describe data --columns a").stdout
+
+
+def test_tests():
+    small, large = (smf.ols(formula, FRAME).fit() for formula in ("y ~ a", "y ~ a + c"))
+    p_value = pytest.approx(large.compare_f_test(small)[1])
+    assert as_json("test model.json")["c"]["p_value"] == p_value
+    assert as_json("test model.json c[south] c[west]=0")["p_value"] == p_value
+    run("fit data --formula y~a -o small.json")
+    found = as_json("test model.json --against small.json")
+    assert found["statistic"] == pytest.approx(large.compare_lr_test(small)[0])
+    assert "no coefficient" in run("test model.json d=0", 2).stderr
+
+
+def test_compare():
+    run("fit data --formula y~a -o small.json")
+    found = as_json("compare small.json model.json")
+    assert found["small.json"]["a"]["coef"] == pytest.approx(smf.ols("y ~ a", FRAME).fit().params.a)
+    assert "c[west]" not in run("compare small.json model.json --terms a").stdout
