@@ -60,4 +60,5 @@ def _spelt(match: re.Match[str], options: Mapping[str, click.Option]) -> str:
     if not value or value in ("True", "[...]"):
         return option.opts[0]
     items = ",".join(text[1:-1] for text in re.findall(r"'[^']*'|\"[^\"]*\"", value)) or value
-    return f"{option.opts[0]} {items if re.fullmatch(r'[A-Za-z0-9][A-Za-z0-9_,.-]*', items) else repr(items)}"
+    is_plain = re.fullmatch(r"\w[\w,.-]*", items)
+    return f"{option.opts[0]} {items if is_plain else repr(items)}"
