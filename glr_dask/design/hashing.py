@@ -37,7 +37,9 @@ class RandomFolds:
         return replace(self, placed=placed)
 
     def assign(self, chunk: RawChunk, groups: Coded | None) -> Coded:
-        if groups is None:
+        if groups is None and chunk.separate is not None:  # Each file deals its own rows.
+            draws = np.concatenate([self.assign(part, None).codes for part in chunk.parts()])
+        elif groups is None:
             stream = zlib.crc32(chunk.stream.encode())
             # Each run of `count` rows is dealt round the folds, so that none stays empty.
             run, place = np.divmod(np.asarray(chunk.positions, np.uint64), np.uint64(self.count))
@@ -47,7 +49,7 @@ class RandomFolds:
             draws = np.array([*places, 0], np.uint64)[groups.codes]
         else:
             draws = self._mix(_hash_by_level(groups))
-        return Coded(np.arange(self.count), (draws % np.uint64(self.count)).astype(np.int32))
+        return Coded(np.arange(self.count), (draws % self.count).astype(np.int32))
 
     def _mix(self, values: np.ndarray) -> np.ndarray:
         """SplitMix64."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from glr_dask.design.coefficients import CoefficientIndex
 from glr_dask.fitting.dataset import Dataset
-from glr_dask.fitting.method import BulkFits, FoldSummaries, Method, Path
+from glr_dask.fitting.method import FoldSummaries, Method, Path
 from glr_dask.fitting.norm_limits import constrained
 from glr_dask.fitting.posing import XYMoments
 from glr_dask.fitting.refining import Refinable
@@ -17,9 +17,7 @@ from glr_dask.fitting.warm_start import WarmStart
 from glr_dask.inference.fit import Fit
 from glr_dask.models.model import Model, Validation
 from glr_dask.solvers.least_squares import LeastSquares
-from glr_dask.solvers.stacked import solve_stack
 from glr_dask.summaries.by_key import SummariseByKey
-from glr_dask.summaries.group_moments import EachGroup, SumGroupMoments
 from glr_dask.summaries.moments import Moments, SumMoments
 from glr_dask.summaries.questions import Key, Solver, at_once
 
@@ -31,11 +29,7 @@ class ClosedForm(Method[Moments]):
     takes_steps = False
 
     def summarise(self, dataset: Dataset, warm: bool) -> Mapping[Key, Moments]:
-        design, shape = self.design, self.design.joint_shape
-        is_grouped = design.roles.keys and self.options.search is None
-        if is_grouped and not (shape.factors or shape.sparse):
-            return EachGroup(dataset.summary(SumGroupMoments(shape), "stack"))
-        return dataset.summary(SummariseByKey(SumMoments(shape)), None).summaries
+        return dataset.summary(SummariseByKey(SumMoments(self.design.joint_shape)), None).summaries
 
     def moments(self, summary: Moments) -> XYMoments:
         return XYMoments(self.design, summary)
@@ -59,27 +53,6 @@ class ClosedForm(Method[Moments]):
         options = replace(constrained(joint, terms, self.options), norm_limits=None)
         terms = CoefficientIndex.of(self.design, joint.layout, options.coding)
         return replace(self, options=options).model(summary, terms, start)
-
-    def solve_in_bulk(
-        self, summaries: Mapping[Key, Moments], terms: CoefficientIndex, start: WarmStart | None
-    ) -> Solver[list[BulkFits]]:
-        options, shape, columns = self.options, self.design.shape, terms.columns
-        is_plain = options.has_inference and options.dispersion is None
-        needs_rows = options.covariance_estimator(self.design.roles).needs_rows
-        has_all_columns = len(set(columns)) == len(columns) == shape.n_dense
-        if not isinstance(summaries, EachGroup) or needs_rows or options.refine is True:
-            return at_once([])
-        if not (is_plain and has_all_columns):
-            return at_once([])
-        stack = summaries.stack
-        spare = (stack.weights if options.frequency else stack.n_rows) - len(columns)
-        fits = []
-        for groups, weights, raw, unit_errors, squares in solve_stack(stack, shape):
-            deviation = np.sqrt(squares / np.where(spare[groups] > 0, spare[groups], np.nan))
-            errors = unit_errors[:, columns] * deviation[:, None]
-            centres, n_rows = stack.centres[groups, :-1], stack.n_rows[groups]
-            fits.append(BulkFits(groups, raw[:, columns], errors, weights, centres, n_rows))
-        return at_once(fits)
 
     def _system(self, summary: Moments, terms: CoefficientIndex, l1_ratio: float) -> LeastSquares:
         joint = self.moments(summary)

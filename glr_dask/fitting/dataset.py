@@ -22,7 +22,7 @@ from glr_dask.execution.summing import add, total
 from glr_dask.fitting.warm_start import WarmStart
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.models.model import Report
-from glr_dask.sources.files.parquet import ParquetSource
+from glr_dask.sources.files.source import FileSource
 from glr_dask.sources.source import RawChunk, Source
 from glr_dask.summaries.questions import Question, Questions, answer_questions
 
@@ -118,6 +118,8 @@ class Dataset(ExitStack):
 
     def expect_passes(self) -> None:
         """Prepare for many passes: keep the encoded rows, and watch those that are read again."""
+        if not self._is_read_often:
+            self.close()
         self._is_read_often = True
         self.persist = self.persist or self.source.in_memory  # Those are mostly views of the input.
         if self.source.volatile and not self.persist and not self.encoder.checksum:
@@ -147,7 +149,7 @@ class Dataset(ExitStack):
         if self._client is not None:  # Or Dask would go on quietly, on this machine's threads.
             require_connected(self._client)
         if self._plan is None:
-            plan = self.source.plan(self.design.request())
+            plan = self.source.plan(replace(self.design.request(), joined=True))
             self._client, self._plan = check_cluster(plan), plan
             self.callback(self._forget_plan)
             if self._is_read_often:
@@ -158,8 +160,12 @@ class Dataset(ExitStack):
         """Plain numbers in local Parquet files decode as fast as spilled rows would be read."""
         source, design = self.source, self.design
         is_plain = not (design.request().categories - {design.roles.label} or design.expressions)
-        files = [piece.file for piece in source.pieces] if isinstance(source, ParquetSource) else []
-        is_quick = is_plain and bool(files) and files[0].files.is_local
+        files = [piece.file for piece in source.pieces] if isinstance(source, FileSource) else []
+        is_quick = (
+            is_plain
+            and bool(files)
+            and all(f.files.is_local and f.format == "Parquet" for f in files)
+        )
         if is_quick and not self.persist and sum(f.size for f in files) > 3 * shelves.BUDGET_BYTES:
             return
         encode = partial(_encode, self.encoder)
@@ -230,11 +236,11 @@ class Dataset(ExitStack):
         pass
 
     def report(self, report: Report) -> Report:
-        source, report = self.source, with_tally(report, self.tally or Tally())
-        if isinstance(source, ParquetSource):
-            filters = [list(map(str, conditions)) for conditions in source.rule if conditions]
-            paths = list(source.roots)
-            report = replace(report, files_read=len(source.pieces), paths=paths, filters=filters)
+        report = with_tally(report, self.tally or Tally())
+        if files := self.source.provenance():
+            report = replace(
+                report, files_read=files.n_files, paths=files.paths, filters=files.filters
+            )
         return replace(report, n_passes=self.n_passes, notes=self.notes)
 
 

@@ -77,6 +77,7 @@ class _Table(Generic[Summary]):
         self.working = np.full((len(keys), self.layout.width), np.nan)
         self.centres = np.zeros((len(keys), len(self.layout.centre)))
         self.n_rows = np.zeros(len(keys), int)
+        self.df = np.full(len(keys), np.nan)
         self.skipped: dict[Key, str] = {}
         self.aliased = np.zeros(len(terms.names), bool)
         self.separated: set[str] = set()
@@ -86,6 +87,8 @@ class _Table(Generic[Summary]):
         rows = fits.groups
         self.coefficients[rows], self.std_errors[rows] = fits.coefficients, fits.std_errors
         self.working[rows], self.centres[rows] = fits.working_coefficients, fits.centres
+        self.df[rows] = fits.df
+        self.aliased |= np.isnan(fits.coefficients).any(axis=0)
         self.n_rows[rows], self.n_iter = fits.n_rows, max(self.n_iter, fits.n_iter)
 
     def fit(self, row: int, summary: Summary, start: WarmStart | None) -> Solver[None]:
@@ -109,6 +112,7 @@ class _Table(Generic[Summary]):
         self.working[row, columns] = model.working_coefficients[0]
         self.n_iter = max(self.n_iter, model.n_iter)
         self.converged &= model.converged
+        self.df[row] = np.nan if model.covariance is None else model.covariance.df
         self._enter_coefficients(row, model, held, _have_other_meanings(joint, terms, model))
 
     def _enter_coefficients(
@@ -151,7 +155,9 @@ class _Table(Generic[Summary]):
             classes=self.classes,
             n_iter=self.n_iter,
             converged=self.converged,
-            groups=Groups(_key_array(self.keys), self.centres, self.std_errors, self.n_rows),
+            groups=Groups(
+                _key_array(self.keys), self.centres, self.std_errors, self.n_rows, self.df
+            ),
         )
 
 

@@ -15,6 +15,7 @@ from glr_dask.fitting.posing import XYMoments
 from glr_dask.matrix.layout import WorkingLayout
 from glr_dask.matrix.levels import positions, union
 from glr_dask.matrix.working import with_final_codes
+from glr_dask.summaries.group_moments import SharingLevels
 from glr_dask.summaries.moments import Moments
 from glr_dask.summaries.questions import Key
 
@@ -22,7 +23,7 @@ from glr_dask.summaries.questions import Key
 def with_all_levels(method: Method[Summary], summaries: Mapping[Key, Summary]) -> WorkingLayout:
     """The layout of [X, y] with the levels and classes of all folds or groups."""
     first = method.moments(next(iter(summaries.values()))).moments.layout
-    if not first.levels:
+    if not first.levels or isinstance(summaries, SharingLevels):
         return first
     found = [method.moments(summary).moments.layout.levels for summary in summaries.values()]
     while len(found) > 1:  # In pairs, or the time would grow with the square of their number.

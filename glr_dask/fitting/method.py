@@ -53,6 +53,7 @@ class BulkFits:
     working_coefficients: np.ndarray
     centres: np.ndarray
     n_rows: np.ndarray
+    df: np.ndarray | float
     n_iter: int = 1
 
 

@@ -119,6 +119,11 @@ class Options:
         return not (self.penalised or self.bounds or self.solver == "gradient")
 
     @property
+    def estimates_dispersion(self) -> bool:
+        is_usual = self.dispersion is None
+        return self.family.estimates_dispersion if is_usual else self.dispersion == "pearson"
+
+    @property
     def frequency(self) -> bool:
         return self.weight_type == "frequency"
 

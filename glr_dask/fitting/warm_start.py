@@ -44,6 +44,13 @@ class WarmStart:
     def of_group(self, key: Key) -> WarmStart | None:
         return self._row(self._rows[key]) if key in self._rows else None
 
+    def of_groups(self, keys: Sequence[Key], terms: Sequence[str]) -> np.ndarray:
+        """A row of coefficients for each group; NaN for one of which nothing is known."""
+        rows = np.array([self._rows.get(key, -1) for key in keys])
+        some = WarmStart(self.terms, self.coefficients[rows])
+        is_known = (rows >= 0) & np.isfinite(some.coefficients).any(axis=1)
+        return np.where(is_known[:, None], np.nan_to_num(some.matched(terms)), np.nan)
+
     def near_alpha(self, alpha: float) -> WarmStart | None:
         if self.keys is None:
             return None

@@ -57,15 +57,16 @@ class DesignBlock:
         return values if self.weight is None else values * self.weight
 
     def centre(self) -> np.ndarray:
-        """A point near the weighted mean of the variables."""
+        """A rough median: within a deviation of the mean, and unmoved by one huge value."""
         if not self.numbers:
             return np.empty(0)
+        rows: slice | np.ndarray = slice(None, None, 1 + self.n_rows // _CENTRE_ROWS)
         if self.weight is not None:
-            shares = self.weight / self.weight.sum()
-            return np.concatenate([strip @ shares for strip in self.numbers])
-        step = 1 + self.n_rows // _CENTRE_ROWS
-        some = np.concatenate([strip[:, ::step] for strip in self.numbers], dtype=float)
-        return some[:, 0] + (some - some[:, :1]).mean(axis=1)
+            ends = np.cumsum(self.weight)
+            rows = np.searchsorted(ends, ends[-1] * (np.arange(_CENTRE_ROWS) + 0.5) / _CENTRE_ROWS)
+        some = np.concatenate([strip[:, rows] for strip in self.numbers], dtype=float)
+        middle = some.shape[1] // 2
+        return np.partition(some, middle, axis=1)[:, middle].copy()
 
     def with_targets_as_columns(self) -> DesignBlock:
         """The block [X, y]: the targets, less any offset, or the label, join the features.
