@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import click
@@ -16,60 +16,64 @@ from glr_dask.cli.running import running
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
+Declaration = Callable[..., Decorator]
+"""An option that lacks only its heading."""
+
 _DIALECT = ("separator", "decimal", "encoding", "day_first", "text")
 
 
 class Option(click.Option):
-    heading = "Options"
+    def __init__(self, *arguments: Any, heading: str, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.heading = heading
 
 
 class Command(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
-                heading = getattr(parameter, "heading", "Other options")
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                heading = getattr(parameter, "heading", "Help")
                 sections.setdefault(heading, []).append(record)
         for heading, records in sections.items():
             with formatter.section(heading):
                 formatter.write_dl(records)
 
 
-def section(heading: str, *options: Option) -> Decorator:
+def section(heading: str, *options: Declaration) -> Decorator:
     """Give a command some options, which its help lists together."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         for option in reversed(options):
-            option.heading = heading
-            command = click.option(cls=lambda *_, made=option, **__: made)(command)  # type: ignore[arg-type]
+            command = option(heading=heading)(command)
         return command
 
     return decorate
 
 
-def option(names: str, help: str, **settings: Any) -> Option:
+def option(names: str, help: str, **settings: Any) -> Declaration:
     """`names` has the spellings, and perhaps the parameter that the option stands for."""
-    return Option(names.split(), help=help, **settings)
+    return partial(click.option, *names.split(), cls=Option, help=help, **settings)
 
 
-def flag(names: str, help: str) -> Option:
+def flag(names: str, help: str) -> Declaration:
     """None unless it is given, so that the estimator keeps its default."""
     return option(names, help, is_flag=True, default=None)
 
 
-def column(names: str, help: str) -> Option:
+def column(names: str, help: str) -> Declaration:
     return option(names, help, metavar="COLUMN")
 
 
-def columns(names: str, help: str) -> Option:
+def columns(names: str, help: str) -> Declaration:
     return option(names, help, type=parsing.parse_list, metavar="A,B")
 
 
-def choice(names: str, values: str, help: str) -> Option:
+def choice(names: str, values: str, help: str) -> Declaration:
     return option(names, help, type=click.Choice(values.split()))
 
 
-def repeatable(names: str, parse: Callable[[str], object], metavar: str, help: str) -> Option:
+def repeatable(names: str, parse: Callable[[str], object], metavar: str, help: str) -> Declaration:
     return option(names, f"{help} Repeatable.", multiple=True, type=parse, metavar=metavar)
 
 

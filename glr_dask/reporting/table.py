@@ -58,7 +58,7 @@ def _df_of_groups(model: Model) -> np.ndarray:
     """A version 1 file does not say, so its errors are taken to be classical."""
     groups = model.groups
     assert groups is not None
-    if getattr(groups, "df", None) is not None:
+    if groups.df is not None:
         return groups.df
     residual = groups.n_rows - np.isfinite(groups.std_errors).sum(axis=1)
     return np.where(model.family.estimates_dispersion, residual, np.inf)
