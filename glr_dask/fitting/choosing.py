@@ -7,11 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from glr_dask.design.design import Design
+from glr_dask.fitting.bulk import BulkClosedForm, BulkSteps
 from glr_dask.fitting.closed_form import ClosedForm
 from glr_dask.fitting.combinations import Feature, refusal
 from glr_dask.fitting.head_start import HeadStart
 from glr_dask.fitting.method import Method
 from glr_dask.fitting.options import Options
+from glr_dask.fitting.pooled import PooledSteps
 from glr_dask.fitting.steps import Steps
 from glr_dask.summaries.moments import MAX_WIDTH
 
@@ -28,9 +30,10 @@ def methods_for(design: Design, options: Options, features: Set[Feature]) -> lis
         if Feature.GROUPS not in features and not refusal({*features, Feature.GRADIENT}):
             limit = _WIDE_SPARSE if design.shape.sparse and options.penalised else MAX_WIDTH
             solvers = [*solvers[: design.joint_shape.n_numeric <= limit], "gradient"]
+    grouped = Feature.GROUPS in features
     kinds: dict[str, list[type[Method[Any]]]] = {
-        "normal": [ClosedForm],
-        "newton": [HeadStart, Steps],
+        "normal": [BulkClosedForm, ClosedForm] if grouped else [ClosedForm],
+        "newton": [BulkSteps, Steps] if grouped else [PooledSteps, HeadStart, Steps],
         "gradient": [Steps],
     }
     return [kind(design, replace(options, solver=name)) for name in solvers for kind in kinds[name]]
