@@ -5,15 +5,24 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations_with_replacement
-from math import comb
+from itertools import chain, combinations_with_replacement, product
+from math import comb, prod
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from glr_dask.design.design import Design, Roles, Term, is_array, require_few, shape_for
+from glr_dask.design.categories import type_name
+from glr_dask.design.design import (
+    Design,
+    Roles,
+    Term,
+    column_names,
+    is_array,
+    require_few,
+    shape_for,
+)
 from glr_dask.design.expressions import MAX_DEGREE, Expression
 from glr_dask.design.formula import Formula, Product, parse_formula
 from glr_dask.errors import DataError, listing, require_choice
@@ -35,9 +44,10 @@ class Specification:
     fit_intercept: bool = True
     missing: str = "error"
     absorb: Sequence[str] | None = None
+    min_count: int | None = None
 
     def __post_init__(self) -> None:
-        require_choice("missing", self.missing, ("error", "drop"))
+        require_choice("missing", self.missing, ("error", "drop", "impute"))
         require_choice("fit_intercept", self.fit_intercept, (True, False))
         if not isinstance(self.degree, Integral) or not 1 <= self.degree <= MAX_DEGREE:
             raise ValueError(
@@ -47,6 +57,11 @@ class Specification:
             raise ValueError(
                 "A formula stands instead of features and degree: give one or the other."
             )
+        count = self.min_count
+        if count is not None and (
+            isinstance(count, bool) or not isinstance(count, Integral) or count < 1
+        ):
+            raise ValueError(f"min_count must be a whole number of rows, 1 or more, not {count!r}.")
         if not isinstance(self.absorb, str | Collection | None) or not all(
             isinstance(name, str) for name in (() if self.absorb is None else self.absorb)
         ):
@@ -91,6 +106,27 @@ def build_design(
     return builder.design(roles, specification.fit_intercept and (not formula or formula.intercept))
 
 
+def role_expression(source: Source, name: str) -> Expression | None:
+    """What a weight or an offset stands for, if no column has that name."""
+    try:
+        source.find(name)
+    except DataError as no_column:
+        if not set(name) & set("()*/+-"):
+            raise
+        try:
+            expression = Expression(name)
+            for column in expression.columns:
+                source.find(column)
+        except ValueError as error:
+            raise DataError(f"{no_column} Nor is it an expression. {error}") from None
+        if expression.is_categorical or expression.calls():
+            raise ValueError(
+                f"{name!r} cannot be a weight or an offset: use arithmetic and plain functions."
+            ) from None
+        return expression
+    return None
+
+
 def _effect_columns(name: str, source: Source) -> list[str]:
     """`a:b` is the combination of two columns, unless one column has that name."""
     try:
@@ -118,6 +154,7 @@ class _Builder:
         self.instruments: list[Term] = []
         self.absorbed: tuple[tuple[str, ...], ...] = ()
         self.kinds: dict[str, str] = {}
+        self.types: dict[str, str] = {}
         self.expressions: dict[str, Expression] = {}
         self.inferred: list[str] = []
         self.encoded: list[str] = []
@@ -133,16 +170,15 @@ class _Builder:
                 "that a model can use. Flatten or convert it, or leave it out of features=[...]."
             )
         self.kinds[found] = kind_of(column_type).value
+        if own_type := type_name(column_type):
+            self.types[found] = own_type
         return found, column_type
 
     def number(self, name: str | Expression) -> str:
         if isinstance(name, Expression):
-            if name.categorical is not None:
+            if name.is_categorical or name.width > 1:
                 raise ValueError(f"{name.text} cannot be the target of this model.")
-            for column in name.columns:
-                self.kinds[column] = self.kinds[self.number(column)]
-            self.expressions[name.text] = name
-            return name.text
+            return self.computed(name)
         if name in self.expressions:
             return name
         found, column_type = self.look_up(name)
@@ -153,6 +189,17 @@ class _Builder:
             )
         return found
 
+    def computed(self, expression: Expression) -> str:
+        """Look an expression's columns up. Its text, as the user wrote it, becomes its name."""
+        found = {name: self.number(name) for name in expression.numbers}
+        found |= {name: self.category(name) for name in expression.texts}
+        self.expressions[expression.text] = expression.renamed(found)
+        return expression.text
+
+    def role(self, name: str) -> str:
+        expression = role_expression(self.source, name)
+        return self.number(name) if expression is None else self.computed(expression)
+
     def category(self, name: str) -> str:
         return self.look_up(name, as_category=True)[0]
 
@@ -160,10 +207,11 @@ class _Builder:
         return Roles(
             tuple(map(self.number, roles.targets)),
             roles.label and self.category(roles.label),
-            roles.weight and self.number(roles.weight),
-            roles.offset and self.number(roles.offset),
+            roles.weight and self.role(roles.weight),
+            roles.offset and self.role(roles.offset),
             tuple(dict.fromkeys(map(self.category, roles.clusters))),
             tuple(map(self.category, roles.keys)),
+            roles.time and self.number(roles.time),
         )
 
     def variable(self, name: str) -> int:
@@ -183,7 +231,11 @@ class _Builder:
 
     def add_features(self, roles: Roles) -> None:
         source, given, degree = self.source, self.specification.features, self.specification.degree
-        taken = [name for name in (*roles.numbers, *roles.categories) if not is_array(name)]
+        taken = [
+            name for name in (*roles.numbers, *roles.categories) if name not in self.expressions
+        ]
+        taken += [name for expression in self.expressions.values() for name in expression.columns]
+        taken = [name for name in taken if not is_array(name)]
         taken += [name for effect in self.absorbed for name in effect]
         names = (
             source.default_columns() if given is None else list(map(source.find, as_names(given)))
@@ -200,6 +252,11 @@ class _Builder:
         if given is not None:
             _require_distinct(names, [*roles.targets, roles.label])
         if source.is_sparse and degree == 1 and not self.declared and len(names) > _NARROW_SPARSE:
+            if self.specification.missing == "impute":
+                raise ValueError(
+                    f'missing="impute" takes a sparse matrix of up to {_NARROW_SPARSE} columns. '
+                    'Fill its gaps in beforehand, or use missing="drop".'
+                )
             self.sparse = tuple(names)
             return
         self.terms = [self.column(name) for name in names]
@@ -213,18 +270,24 @@ class _Builder:
 
     def add_formula(self, formula: Formula) -> None:
         require_few(len(formula.terms) + len(formula.endogenous) + len(formula.instruments))
-        self.terms = list(map(self.product, formula.terms))
-        self.endogenous = list(map(self.product, formula.endogenous))
+        self.terms = self.products(formula.terms)
+        self.endogenous = self.products(formula.endogenous)
         self.terms += self.endogenous
         features = dict(self.features)
-        self.instruments = list(map(self.product, formula.instruments))
+        self.instruments = self.products(formula.instruments)
         self.features = features
 
-    def product(self, factors: Product) -> Term:
-        parts = list(map(self.factor, factors))
-        monomial = tuple(sorted(v for part in parts for v in part.monomial))
-        spelling = dict.fromkeys(piece for part in parts for piece in part.parts)
-        return Term(tuple(spelling), monomial)
+    def products(self, products: list[Product]) -> list[Term]:
+        """A product with a basis is a term for each of the basis' columns."""
+        terms: list[Term] = []
+        for factors in products:
+            choices = list(map(self.factor, factors))
+            require_few(len(terms) + prod(map(len, choices)))
+            for parts in product(*choices):
+                monomial = tuple(sorted(v for part in parts for v in part.monomial))
+                spelling = dict.fromkeys(piece for part in parts for piece in part.parts)
+                terms.append(Term(tuple(spelling), monomial))
+        return terms
 
     def absorb(self, effects: Iterable[Sequence[str]], roles: Roles) -> None:
         distinct: dict[frozenset[str], tuple[str, ...]] = {}
@@ -235,21 +298,28 @@ class _Builder:
                 raise ValueError(f"The target {listing(leaked)} cannot be absorbed. Leave it out.")
         self.absorbed = tuple(distinct.values())
 
-    def factor(self, factor: str | Expression) -> Term:
+    def factor(self, factor: str | Expression) -> list[Term]:
         if isinstance(factor, str):
-            return self.column(factor)
+            return [self.column(factor)]
         if factor.categorical is not None:
-            return self.column(factor.categorical, as_category=True)
+            return [self.column(factor.categorical, as_category=True)]
         self.features |= dict.fromkeys(map(self.source.find, factor.columns))
-        # A plain product is built from centred variables, which keeps its digits.
-        inputs: Sequence[str | Expression] = factor.factors or (factor,)
-        names = map(self.number, inputs)
-        return Term((factor.text,), tuple(map(self.variable, names)))
+        if factor.factors:  # A plain product is built from centred variables, to keep its digits.
+            return [
+                Term((factor.text,), tuple(map(self.variable, map(self.number, factor.factors))))
+            ]
+        key = self.computed(factor)
+        if factor.is_categorical:
+            return [Term((self.categoricals.setdefault(key, len(self.categoricals)),))]
+        return [Term((name,), (self.variable(name),)) for name in column_names(key, factor)]
 
     def design(self, roles: Roles, intercept: bool) -> Design:
         named = WorkingShape(tuple(self.variables), (), self.sparse, tuple(self.categoricals))
         shape = shape_for([*self.terms, *self.instruments], named)
         specification = self.specification
+        min_count = specification.min_count or 1
+        categories = {*self.categoricals, *roles.categories, *chain(*self.absorbed)}
+        categories.update(*(expression.texts for expression in self.expressions.values()))
         return Design(
             shape,
             tuple(self.terms),
@@ -268,6 +338,8 @@ class _Builder:
             absorbed=self.absorbed,
             endogenous=tuple(self.endogenous),
             instruments=tuple(self.instruments),
+            min_count=int(min_count) if min_count > 1 and self.categoricals else None,
+            types={name: kind for name, kind in self.types.items() if name in categories},
         )
 
 

@@ -14,7 +14,7 @@ from pyarrow import types
 
 from glr_dask.matrix.levels import EXACT_INTEGERS, Coded, Levels, label
 from glr_dask.matrix.texts import Texts, is_ascending
-from glr_dask.sources.columns import Column, Kind, decoded, kind_of, to_numbers, unwrapped
+from glr_dask.sources.columns import Column, Kind, decoded, kind_of, to_numbers, type_of, unwrapped
 
 _FEW_INTEGERS = 32
 _SLOTS_A_ROW = 16  # Integers that lie no wider apart are looked up in a table, and never sorted.
@@ -129,6 +129,13 @@ def type_name(column_type: pa.DataType | np.dtype) -> str | None:
     if kind_of(column_type) is Kind.TIME:
         return "date" if types.is_date(column_type) else "timestamp[us]"
     return "bytes" if _is_binary(column_type) else None
+
+
+def as_fitted(column: Column, name: str | None) -> Column:
+    """Writers differ in whether they mark 16 bytes as a UUID. The type first seen holds for all."""
+    if name == "uuid" and type_of(column) == pa.binary(16):
+        return pa.ExtensionArray.from_storage(pa.uuid(), column)
+    return unwrapped(column) if name == "bytes" and isinstance(column, pa.Array) else column
 
 
 def typed(levels: Levels, name: str | None) -> np.ndarray:

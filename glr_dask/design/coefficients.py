@@ -27,10 +27,17 @@ class Coding:
     """The settings that decide which levels get a coefficient, and how each is penalised."""
 
     penalised: bool = False
-    reference: Mapping[str, Any] | None = None
+    reference: Mapping[str, Any] | str | None = None
     penalty_weights: Mapping[str, float] | None = None
     bounds: Mapping[str, tuple[float | None, float | None]] | None = None
     provisional: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.reference, Mapping | None) and self.reference != "largest":
+            raise ValueError(
+                'reference must be "largest", or a level for each column, as in '
+                f'{{"region": "north"}}, not {self.reference!r}.'
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +64,8 @@ class CoefficientIndex:
             start = len(names)
             names += own
             columns += places
-            if term.categoricals:
-                spans[design.title(term)] = slice(start, len(names))
+            if own != [title := design.title(term)]:
+                spans[title] = slice(spans[title].start if title in spans else start, len(names))
             if term in design.endogenous:
                 endogenous += range(start, len(names))
         _require_distinct(names)
@@ -85,7 +92,7 @@ def _coded(
 ) -> Iterator[tuple[Term, list[str], list[int]]]:
     """Each term, with the names and working columns of its coefficients."""
     weights = {_key(name): value for name, value in (coding.penalty_weights or {}).items()}
-    references = _references(layout, coding)
+    references = _references(design, layout, coding)
     present = {(frozenset(term.categoricals), term.monomial) for term in terms}
     present |= {(frozenset(), ())} if design.intercept or design.absorbed else set()
     earlier: dict[Monomial, list[frozenset[int]]] = {}
@@ -142,25 +149,37 @@ def cells(
     return names, table.ravel().tolist()
 
 
-def _references(layout: WorkingLayout, coding: Coding) -> list[int]:
+def _references(design: Design, layout: WorkingLayout, coding: Coding) -> list[int]:
     """The position of each categorical's reference level."""
     categoricals = layout.shape.categoricals
-    references, known = [0] * len(categoricals), list(map(loose, categoricals))
-    for name, level in (coding.reference or {}).items():
-        if loose(name) not in known:
+    references = [int(o[0]) for o in map(design.level_order, categoricals, layout.levels)]
+    chosen = coding.reference if isinstance(coding.reference, Mapping) else {}
+    for name, level in chosen.items():
+        c = _categorical_named(design, str(name))
+        if c is None:
             advice = suggestion(name, categoricals) if categoricals else "There are none."
             raise ValueError(
                 f"reference names {name!r}, which is not a categorical feature. {advice}"
             )
-        c = categoricals.index(name) if name in categoricals else known.index(loose(name))
         (place,) = positions(np.array([label(level)], object), layout.levels[c])
         if place < 0 and not coding.provisional:
             raise DataError(
                 f"The reference level {level!r} is not among the rows used of column {name!r}. "
                 f"{suggestion(label(level), labels(layout.levels[c]))}"
             )
-        references[c] = max(int(place), 0)
+        references[c] = int(place) if place >= 0 else references[c]
     return references
+
+
+def _categorical_named(design: Design, name: str) -> int | None:
+    """By its name, or by the one column that it is made from, as `cut(age, [18])` by `age`."""
+    names = design.shape.categoricals
+    matches = [c for c, each in enumerate(names) if each == name]
+    matches += [c for c, each in enumerate(names) if _key(each) == _key(name)]
+    matches += [
+        c for c, each in enumerate(names) if [loose(name)] == list(map(loose, design.inputs(each)))
+    ]
+    return matches[0] if matches else None
 
 
 def _unit_penalty(

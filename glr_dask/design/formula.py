@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from glr_dask.design.expressions import MAX_DEGREE, TEXT, Expression, with_quotes, without_quotes
+from glr_dask.design.expressions import MAX_DEGREE, Expression
+from glr_dask.design.quoting import TEXT, with_quotes, without_quotes
 from glr_dask.errors import listing
 
 _MAX_LENGTH = 100_000
@@ -141,12 +142,16 @@ def _parsing(text: str, quoted: dict[str, str]) -> Iterator[None]:
 def _factors(term: Any, quoted: dict[str, str]) -> Product:
     if str(term) == "1" and term.factors[0].eval_method.value == "literal":
         return []
-    return [
+    factors: Product = [
         quoted.get(factor.expr, factor.expr)
         if factor.eval_method.value == "lookup"
         else Expression(with_quotes(factor.expr, quoted))
         for factor in term.factors
     ]
+    for factor in factors:
+        if isinstance(factor, Expression) and not factor.columns:
+            raise ValueError(f"The formula's term {factor.text!r} uses no column.")
+    return factors
 
 
 def _expansion(root: Any) -> float:

@@ -12,6 +12,7 @@ from typing import Any, Self
 from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 
 from glr_dask.design.building import Specification, build_design
+from glr_dask.design.decay import HalfLife
 from glr_dask.design.design import Roles
 from glr_dask.design.encoding import Encoder
 from glr_dask.design.hashing import RandomFolds
@@ -66,6 +67,7 @@ class Estimator(Results):
     cov_type: str = "nonrobust"
     dispersion: float | str | None = None
     weight_type: str = "precision"
+    half_life: tuple[str, str | float] | None = None
     persist: bool = False
     progress: bool | str = "auto"
 
@@ -91,6 +93,7 @@ class Estimator(Results):
         sample_weight: Any = None,
         *,
         offset: Any = None,
+        exposure: Any = None,
         cluster: Any = None,
         store: StorePath = None,
     ) -> Self:
@@ -102,37 +105,64 @@ class Estimator(Results):
             Parquet paths or `scan_parquet`, a Dask collection, a table or array in memory, or
             `Statistics`.
         y, sample_weight, offset, cluster
-            Each a column's name or, except with Parquet, an array aligned with `X`.
+            Each a column's name or, except with files, an array aligned with `X`. A weight or an
+            offset may also be a number or an expression, such as "log(years)".
+        exposure
+            For a log link: its logarithm is added to the offset.
         store
             A folder that keeps what was learnt from each Parquet file, so that the next fit reads
             only the new and changed ones.
         """
         started, options = time.perf_counter(), self._options()
         if isinstance(X, Statistics):
-            if any(role is not None for role in (sample_weight, offset, cluster, store)):
+            if any(role is not None for role in (sample_weight, offset, exposure, cluster, store)):
                 raise ValueError("Statistics hold no rows, so fit takes no other data with them.")
             targets = () if y is None else (y,) if isinstance(y, str) else tuple(y)
             statistics = self._narrowed(X, targets)
             return self._finish(fit_statistics(statistics, options), statistics, started)
-        source, roles = open_data(X, y, sample_weight, offset, cluster, self._classifies)
+        source, roles = self._open_data(X, y, sample_weight, offset, exposure, cluster)
         with self._dataset(source, roles, options, store) as dataset:
             outcome = fit_model(dataset, options, WHOLE, self._warm_start(self))
         return self._finish(outcome.model, outcome.statistics, started)
+
+    def _open_data(
+        self, X: Any, y: Any, weight: Any, offset: Any, exposure: Any, cluster: Any, **keys: Any
+    ) -> tuple[Source, Roles]:
+        if exposure is not None and (link := self._options().family.link.name) != "log":
+            raise ValueError(
+                f"exposure is for a log link, as in GLM('poisson'), but this model has the {link} "
+                "link. Pass offset= or sample_weight= instead."
+            )
+        return open_data(X, y, weight, offset, cluster, self._classifies, exposure, **keys)
 
     def _warm_start(self, fitted: Fitted) -> WarmStart | None:
         """`fitted` holds the previous model: this estimator, or the `PerGroup` around it."""
         previous = vars(fitted).get("model_") if self.warm_start else None
         return previous and WarmStart.of(previous)
 
+    def _require_no_half_life(self) -> None:
+        if self.half_life is not None:
+            raise ValueError(
+                "A fit cannot combine half_life with statistics or partial_fit, which keep no "
+                "times. Call fit on the data, with store= to read only the new files."
+            )
+
     def _narrowed(self, statistics: Statistics, targets: tuple[str, ...] = ()) -> Statistics:
+        self._require_no_half_life()
         if statistics.family != self._options().family and self._options().family.least_squares:
             raise ValueError(
                 f"{type(self).__name__} cannot be fitted on statistics of this target."
             )
-        return statistics.narrowed(self._specification(), targets)
+        specification = self._specification()
+        if specification.missing == "impute" and not statistics.design.imputed:
+            raise ValueError(
+                'missing="impute" needs the rows, which statistics lack. Call fit on the data.'
+            )
+        return statistics.narrowed(specification, targets)
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Self:
         started, options = time.perf_counter(), self._options()
+        self._require_no_half_life()
         earlier = vars(self).get("_statistics")
         if earlier is None and "model_" in vars(self):
             raise ValueError(
@@ -163,6 +193,8 @@ class Estimator(Results):
                 f"{type(self).__name__} requires y to be passed, but the target y is None. Pass a "
                 "column's name or an array, or set formula."
             )
+        half_life = None if self.half_life is None else HalfLife.of(self.half_life)
+        roles = replace(roles, time=half_life and half_life.column)
         design = build_design(source, self._specification(), roles, self._classifies)
         if roles.targets == ("<y>0",) and not self.__sklearn_tags__().target_tags.multi_output:
             message = "A column-vector y was passed when a 1d array was expected."
@@ -173,7 +205,9 @@ class Estimator(Results):
             factors = {
                 class_key(name): float(factor) for name, factor in options.class_weight.items()
             }
-        encoder = Encoder(design, options.family, folds, factors)
+        encoder = Encoder(
+            design, options.family, folds, factors, decay=half_life and half_life.decay(design)
+        )
         if store is None:
             return Dataset(source, encoder, self.progress, self.persist)
         if not isinstance(source, ParquetSource) or source.volatile:

@@ -17,9 +17,12 @@ from glr_dask.fitting.classes import balance_classes, require_classes
 from glr_dask.fitting.closed_form import ClosedForm
 from glr_dask.fitting.combinations import Feature, features_of, require_combination
 from glr_dask.fitting.dataset import Dataset, with_tally
+from glr_dask.fitting.head_start import HeadStart
+from glr_dask.fitting.learning import largest_levels, learn_terms, require_frozen
 from glr_dask.fitting.levels import encode_once, level_weights, with_all_levels
 from glr_dask.fitting.method import Method, Summary, UnsuitableError
 from glr_dask.fitting.options import Options
+from glr_dask.fitting.recency import weigh_by_age
 from glr_dask.fitting.splits import WHOLE, Split
 from glr_dask.fitting.statistics import Statistics
 from glr_dask.fitting.warm_start import WarmStart
@@ -42,9 +45,13 @@ class Outcome:
 def fit_model(dataset: Dataset, options: Options, split: Split, start: WarmStart | None) -> Outcome:
     features = features_of(dataset.design, options) | split.features
     require_combination(features)
+    learn_terms(dataset, options.frequency)
+    weigh_by_age(dataset)
     if Feature.BALANCED in features:
         balance_classes(dataset)
     *preferred, last = methods_for(dataset.design, options, features)
+    if options.reference == "largest":  # A head start codes the terms before it has seen all rows.
+        preferred = [method for method in preferred if not isinstance(method, HeadStart)]
     for method in preferred:
         try:
             return _fit_by(method, dataset, split, start)
@@ -92,7 +99,10 @@ def _solve(
     check_levels(design, layout.levels)
     if design.roles.label is not None:
         require_classes(joint.levels[-1], design.roles, options)
-    terms = CoefficientIndex.of(design, layout, options.coding)
+    if options.reference == "largest":
+        largest = largest_levels(design, map(method.moments, summaries.values()))
+        method = replace(method, options=replace(options, reference=largest))
+    terms = CoefficientIndex.of(design, layout, method.options.coding)
     # After a short solve, idle BLAS threads would spin, and take the cores from the next pass.
     is_long = len(terms.names) >= _LONG_SOLVE and options.solver != "gradient"
     with nullcontext() if is_long else tuned():
@@ -104,6 +114,7 @@ def _solve(
 
 
 def gather_statistics(dataset: Dataset) -> Statistics:
+    require_frozen(dataset.design)
     moments = dataset.ask(SumMoments(dataset.design.joint_shape))
     family = dataset.encoder.family
     assert family is not None
@@ -113,6 +124,7 @@ def gather_statistics(dataset: Dataset) -> Statistics:
 def fit_statistics(statistics: Statistics, options: Options) -> Model:
     """Fit with no rows at hand. The statistics are already narrowed to the model's terms."""
     require_combination({*features_of(statistics.design, options), Feature.NO_ROWS})
+    require_frozen(statistics.design)
     assert statistics.moments is not None
     method = ClosedForm(statistics.design, options, has_rows=False)
     model = _solve(

@@ -56,6 +56,21 @@ class Coded:
             return self.codes
         return gathered(positions(self.levels, levels).astype(np.int32), self.codes)
 
+    def filled(self, level: str) -> Coded:
+        """With a level of text for the rows whose code is -1. If there are any, all become text."""
+        if self.codes.min(initial=0) >= 0:
+            return self
+        extra = Texts.of([level])
+        levels = union(self.levels, extra)
+        places = np.r_[positions(self.levels, levels), positions(extra, levels)]
+        return Coded(levels, places.astype(np.int32).take(self.codes))
+
+    def within(self, levels: Levels) -> Coded:
+        """With the code -1 for each row whose value is not one of some other levels."""
+        is_kept = positions(self.levels, levels) >= 0
+        places = np.where(is_kept, np.cumsum(is_kept, dtype=np.int32) - 1, -1)
+        return Coded(self.levels[is_kept], gathered(places, self.codes))
+
     @staticmethod
     def concatenate(parts: Sequence[Coded]) -> Coded:
         levels = reduce(union, (part.levels for part in parts))
@@ -129,6 +144,12 @@ def _cast(numbers: Levels, kind: np.dtype) -> tuple[np.ndarray, np.ndarray]:
         cast = numbers.astype(kind)
         exact = (cast.astype(numbers.dtype) == numbers) & ((cast < 0) == (numbers < 0))
     return cast, exact & (np.abs(cast) < EXACT_INTEGERS) if kind.kind == "f" else exact
+
+
+def searchable(levels: Levels) -> Levels:
+    """Levels in which to look up many chunks: text that is an array of objects becomes `Texts`."""
+    is_text = isinstance(levels, np.ndarray) and pd.api.types.infer_dtype(levels) == "string"
+    return Texts.of(levels) if is_text else levels
 
 
 def as_levels(values: Iterable[Any]) -> np.ndarray:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -67,12 +66,6 @@ class Predictor:
 
     def linear(self, chunk: RawChunk) -> tuple[np.ndarray, Encoded]:
         """η as (outputs, usable rows), and those rows with their levels coded as in `layout`."""
-        # A NaN or an infinity shows in η, which saves a sweep, but BLAS may skip a weight of 0.
-        if self.model.groups is None and self.weights[:, 1 : self.layout.shape.n_dense].all():
-            with suppress(DataError), np.errstate(all="ignore"):
-                eta, encoded = self._linear(self.encoder(chunk, hopeful=True), chunk.origin)
-                if np.isfinite(eta).all():
-                    return eta, encoded
         return self._linear(self.encoder(chunk), chunk.origin)
 
     def _linear(self, encoded: Encoded, origin: str) -> tuple[np.ndarray, Encoded]:

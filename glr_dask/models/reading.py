@@ -2,28 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import TypeVar
 
+from glr_dask.design.building import role_expression
 from glr_dask.design.design import Design, Roles, is_array
 from glr_dask.errors import DataError
-from glr_dask.sources.columns import Kind
 from glr_dask.sources.source import Source, array_names
+
+Value = TypeVar("Value")
 
 
 def design_for(fitted: Design, source: Source, given: Roles, scoring: bool, owner: str) -> Design:
     """Fill in the roles not `given` from the fit, and check that the source has every column."""
     roles = _roles(fitted.roles, given, scoring)
     design = fitted if source.array_width is None else _by_position(fitted, source, owner)
-    kinds = dict(design.kinds)
-    design = design.for_new_rows(roles, kinds)
-    request = design.request()
-    named = request.columns[: len(request.columns) - len(design.shape.sparse)]
-    _require_own_columns({name: source.find(name) for name in named}, set(design.features))
-    for name in request.categories:  # Levels match by value, in whatever type they come.
-        kinds[name] = source.kind(source.find(name), as_category=True)
-    for name in roles.numbers:
-        kinds.setdefault(name, Kind.NUMBER)
+    expressions, kinds = dict(design.expressions), dict(design.kinds)
+    for role in (given.weight, given.offset):
+        if role is not None and (expression := role_expression(source, role)):
+            expressions[role] = expression
+    design = replace(design, roles=roles, kinds=kinds, expressions=expressions, features_given=True)
+    if roles.offset is not None and given.offset is None:
+        _require_offset(design, roles.offset, source)
+    found = {name: source.find(name) for name in design.uses.columns}
+    _require_own_columns(found, set(design.features))
+    for name in design.uses.categories:  # Levels match by value, in whatever type they come.
+        kinds[name] = source.kind(found[name], as_category=True)
     return design
+
+
+def _require_offset(design: Design, offset: str, source: Source) -> None:
+    try:
+        for name in design.inputs(offset):
+            source.find(name)
+    except DataError as error:
+        raise DataError(
+            f"The model was fitted with the offset {offset!r}. {error} Add that column, or pass "
+            "offset=0 to predict without it."
+        ) from None
 
 
 def _require_own_columns(found: dict[str, str], features: set[str]) -> None:
@@ -39,7 +56,7 @@ def _require_own_columns(found: dict[str, str], features: set[str]) -> None:
 def _roles(fitted: Roles, given: Roles, scoring: bool) -> Roles:
     if given.offset is None and fitted.offset is not None and is_array(fitted.offset):
         raise DataError("The model was fitted with an array of offsets, so pass offset= here too.")
-    roles = Roles(offset=given.offset or fitted.offset, keys=fitted.keys)
+    roles = Roles(weight=given.weight, offset=given.offset or fitted.offset, keys=fitted.keys)
     if not scoring:
         return roles
     original = fitted.targets if fitted.label is None else (fitted.label,)
@@ -66,12 +83,26 @@ def _by_position(design: Design, source: Source, owner: str) -> Design:
         )
     if design.array_width is not None:
         return design
-    if design.expressions:
-        raise DataError("A formula's columns are matched by name, so pass a table, not an array.")
+    if design.formula is not None and design.expressions or design.absorbed:
+        raise DataError(
+            "Formulas and effects match columns by name, so pass a table, not an array."
+        )
     names = dict(zip(design.features, array_names(expected), strict=True))
+
+    def renamed(by_column: Mapping[str, Value]) -> dict[str, Value]:
+        return {names.get(name, name): value for name, value in by_column.items()}
+
     shape = replace(
         design.shape,
-        variables=tuple(map(names.__getitem__, design.shape.variables)),
-        categoricals=tuple(map(names.__getitem__, design.shape.categoricals)),
+        variables=tuple(names.get(name, name) for name in design.shape.variables),
+        categoricals=tuple(names[name] for name in design.shape.categoricals),
     )
-    return replace(design, shape=shape, kinds={})
+    return replace(
+        design,
+        shape=shape,
+        features=array_names(expected),
+        kinds={},
+        expressions={key: each.renamed(names) for key, each in design.expressions.items()},
+        fills=renamed(design.fills),
+        pooled=renamed(design.pooled),
+    )

@@ -118,6 +118,21 @@ def to_numbers(column: Column) -> np.ndarray:
     return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
+def numbers_and_nulls(column: Column) -> tuple[np.ndarray, np.ndarray | None]:
+    """As `to_numbers`, but integers and floats with nulls are not copied either.
+
+    They come with a mark for each null, in whose place the values may hold anything.
+    """
+    if isinstance(column, np.ndarray) or not column.null_count:
+        return to_numbers(column), None
+    if not (types.is_floating(column.type) or types.is_integer(column.type)):
+        return to_numbers(column), None
+    (validity, data), rows = column.buffers(), slice(column.offset, column.offset + len(column))
+    nulls = np.unpackbits(~np.frombuffer(validity, np.uint8), count=rows.stop, bitorder="little")
+    values = np.frombuffer(data, column.type.to_pandas_dtype(), rows.stop)
+    return values[rows], nulls[rows].view(bool)
+
+
 def loose(name: str) -> str:
     """A name without the letter case and stray spaces in which files and people differ."""
     return name.strip().casefold()

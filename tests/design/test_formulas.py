@@ -125,12 +125,8 @@ def test_values_outside_a_functions_domain_name_the_term(frame, term):
 @pytest.mark.parametrize(
     ("formula", "reason"),
     [
-        ("y ~ center(a)", "chunking"),
         ("y ~ I(a - np.mean(a))", "chunking"),
         ("y ~ I(a - a.mean())", "chunking"),
-        ("y ~ poly(a, 2)", "chunking"),
-        ("y ~ bs(a, df=4)", "chunking"),
-        ("scale(y) ~ a", "chunking"),
         ("y ~ C(c, Treatment('west'))", "reference="),
         ("y ~ factor(zip)", r"C\(column\)"),
         ("y ~ a + offset(b)", "offset="),
