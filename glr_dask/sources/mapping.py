@@ -52,14 +52,18 @@ def _lazy_array(
     plan: Plan[RawChunk], function: Callable[[Iterable[RawChunk]], np.ndarray], empty: np.ndarray
 ) -> Any:
     import dask.array as da
-    from dask.task_spec import Alias
+    from dask.task_spec import Task, TaskRef
 
     from glr_dask.execution.internals import extended
+    from glr_dask.execution.tasks import constant
 
     plan = plan if plan.parts else Plan([Partition(tuple, n_rows=0)])
     tasks, keys = lazily(plan, function, "predict")
     name, rest = f"glr-predictions-{uuid4().hex}", (0,) * (empty.ndim - 1)
-    blocks = {(name, i, *rest): Alias((name, i, *rest), key) for i, key in enumerate(keys)}
+    blocks = {
+        (name, i, *rest): Task((name, i, *rest), constant, TaskRef(key))
+        for i, key in enumerate(keys)
+    }
     lengths = tuple(np.nan if part.n_rows is None else part.n_rows for part in plan.parts)
     chunks = (lengths, *((width,) for width in empty.shape[1:]))
     return da.Array(extended(plan.graph, name, {**tasks, **blocks}), name, chunks, meta=empty)
