@@ -13,6 +13,7 @@ from scipy import special
 from glr_dask.design.design import Design
 from glr_dask.losses.loss import Loss
 from glr_dask.matrix.layout import WorkingLayout, dense
+from glr_dask.models.effects import Effect, FirstStage
 from glr_dask.solvers.basis import Basis
 from glr_dask.stored import stored
 
@@ -26,6 +27,9 @@ class Report:
     ----------
     n_rows, n_dropped
         Rows used, and rows left out for a missing value. Rows of weight 0 are neither.
+    n_removed
+        Rows of absorbed levels that carry no information: singletons, and levels with an infinite
+        effect. They are not in `n_rows`.
     missing_by_column
         The number of missing values in each column that had any.
     n_passes
@@ -33,13 +37,13 @@ class Report:
     aliased, separated
         Terms that depend on earlier ones, and terms that run to infinity.
     files_read, files_reused
-        Parquet files whose rows were read, and files answered from the store alone.
+        Files whose rows were read, and files answered from the store alone.
     skipped
         For `PerGroup`, each group that has no model, with the reason.
     notes
         Why the fit took further passes, if it did.
     paths, filters
-        The Parquet input, with no credentials, and the conditions on its rows as text.
+        The input's files, with no credentials, and the conditions on its rows as text.
     """
 
     n_rows: int = 0
@@ -56,6 +60,7 @@ class Report:
     notes: list[str] = field(default_factory=list)
     paths: list[str] = field(default_factory=list)
     filters: list[list[str]] = field(default_factory=list)
+    n_removed: int = 0
 
 
 @stored("quality")
@@ -63,7 +68,8 @@ class Report:
 class Quality:
     """R's figures for a `glm`. The arrays have an entry for each target.
 
-    `pearson` is the sum of the squared Pearson residuals, where it is known.
+    `pearson` is the sum of the squared Pearson residuals, and `effects_deviance` the residual sum
+    of squares of the absorbed effects alone, where they are known.
     """
 
     deviance: np.ndarray
@@ -73,6 +79,7 @@ class Quality:
     df_residual: float
     df_null: float
     pearson: np.ndarray | None = None
+    effects_deviance: np.ndarray | None = None
 
 
 def checked_level(level: Any) -> float:
@@ -88,6 +95,7 @@ class Covariance:
 
     `matrices` has one for each target, or a single one across all classes. `kept` marks the terms
     that are not aliased. `df` is infinite where the statistic is normal rather than Student's t.
+    A `partial` covariance leaves out absorbed levels, so it cannot bound a prediction.
     """
 
     matrices: np.ndarray
@@ -95,6 +103,7 @@ class Covariance:
     kept: np.ndarray
     kind: str
     df: float
+    partial: bool = False
 
     def __post_init__(self) -> None:
         """Rounding leaves the two halves a little apart, and a file keeps only one."""
@@ -132,10 +141,6 @@ class Covariance:
     def critical_value(self, level: float) -> float:
         tail = (1 + checked_level(level)) / 2
         return float(special.ndtri(tail) if np.isinf(self.df) else special.stdtrit(self.df, tail))
-
-    def p_values(self, statistics: np.ndarray) -> np.ndarray:
-        tail = -np.abs(statistics)
-        return 2 * (special.ndtr(tail) if np.isinf(self.df) else special.stdtr(self.df, tail))
 
 
 @stored("validation")
@@ -191,6 +196,8 @@ class Model:
     groups: Groups | None = None
     level_weights: tuple[np.ndarray, ...] | None = None
     deviations: np.ndarray | None = None
+    effects: tuple[Effect, ...] = ()
+    first_stage: FirstStage | None = None
 
     def std_errors(self) -> np.ndarray:
         """Like `coefficients`; NaN where there is none."""
