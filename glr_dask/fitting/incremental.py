@@ -13,6 +13,7 @@ from glr_dask.execution.plan import Plan
 from glr_dask.execution.progress import Progress
 from glr_dask.execution.summing import add, total
 from glr_dask.fitting.dataset import Counted, Dataset, Sum, require_rows, summarise_chunks
+from glr_dask.fitting.recency import aged, ageing, can_age
 from glr_dask.fitting.warm_start import WarmStart
 from glr_dask.models.model import Report
 from glr_dask.sources.files.reading import FilePiece
@@ -40,8 +41,13 @@ class StoredDataset(Dataset):
         self._entries_used: set[str] = set()
 
     def summary(self, question: Question[Sum], recipe: object) -> Sum:
-        source = self.source
-        files = _FileByFile(self, question, Recipe.of(question.name, recipe, self.encoder, source))
+        source, encoder = self.source, self.encoder
+        if encoder.decay is not None and encoder.decay.newest is not None:
+            if not can_age(question):
+                self.notes.append(f"Under a half-life, the {question.name} pass reads every file.")
+                return super().summary(question, recipe)
+            encoder = replace(encoder, decay=replace(encoder.decay, newest=None))
+        files = _FileByFile(self, question, Recipe.of(question.name, recipe, encoder, source))
         found = files.total() or Counted(Tally(), None)
         self.files_read |= files.read
         self.n_passes += len(files.read) == len(source.pieces)
@@ -77,6 +83,7 @@ class _FileByFile(Generic[Sum]):
         self.job = partial(summarise_chunks, dataset.encoder, question.answer)
         self.names = dataset.store.find(dataset.source.pieces, recipe)
         self.read: set[FilePiece] = set()
+        self.decay = dataset.encoder.decay
 
     def total(self) -> Counted[Sum] | None:
         store, pieces = self.dataset.store, self.dataset.source.pieces
@@ -89,7 +96,13 @@ class _FileByFile(Generic[Sum]):
     def _answer(self, piece: FilePiece, entry: Entry | None) -> Counted[Sum] | None:
         if entry is None:  # It is damaged, or another job has removed it.
             return self._read_and_keep([piece])
-        return entry["summary"] and Counted(*entry["summary"])
+        found = entry["summary"] and Counted(*entry["summary"])
+        if found is None or self.decay is None or self.decay.newest is None:
+            return found
+        factor = ageing(self.decay, entry["newest"])
+        if factor is None:
+            return self._read_and_keep([piece])
+        return Counted(found.tally, aged(found.summary, factor))
 
     def _plans(self, pieces: Sequence[FilePiece]) -> list[Plan]:
         self.read.update(pieces)
@@ -105,7 +118,8 @@ class _FileByFile(Generic[Sum]):
             nonlocal last
             last, name = found, store.name_for(pieces[i], self.recipe)
             summary = found and [found.tally, found.summary]
-            store.write(name, file=pieces[i].file.url, summary=summary)
+            newest = self.decay and self.decay.newest
+            store.write(name, file=pieces[i].file.url, summary=summary, newest=newest)
             self.names[pieces[i]] = name
 
         if pieces:

@@ -11,13 +11,10 @@ from glr_dask.design.decay import MAX_HALVINGS, Decay
 from glr_dask.fitting.dataset import Dataset
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.gram import Gram
-from glr_dask.summaries.by_key import ByKey
-from glr_dask.summaries.group_moments import GroupMoments
-from glr_dask.summaries.moments import Moments
+from glr_dask.summaries.by_key import ByKey, SummariseByKey
+from glr_dask.summaries.group_moments import GroupMoments, SumGroupMoments
+from glr_dask.summaries.moments import Moments, SumMoments
 from glr_dask.summaries.questions import Question
-
-CAN_AGE = ("moments",)
-"""The first passes whose sums `aged` takes. A fit that needs another reads every row anyway."""
 
 
 def weigh_by_age(dataset: Dataset) -> None:
@@ -38,6 +35,13 @@ class _CountRows(Question[int]):
 
     def answer(self, block: DesignBlock) -> int:
         return block.n_rows
+
+
+def can_age(question: Question[Any]) -> bool:
+    """Whether `aged` takes its answer."""
+    if isinstance(question, SummariseByKey):
+        return can_age(question.question)
+    return isinstance(question, SumMoments | SumGroupMoments)
 
 
 def ageing(decay: Decay, newest_then: float) -> float | None:
