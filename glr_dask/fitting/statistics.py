@@ -151,6 +151,7 @@ class Statistics:
             design,
             roles=ours.roles,
             kinds=ours.kinds,
+            types=ours.types,
             missing="drop" if "drop" in (ours.missing, design.missing) else "error",
             expressions={**ours.expressions, **design.expressions},
             inferred=ours.inferred,
@@ -179,8 +180,7 @@ class Statistics:
         design = self.design
         types = {name: _TYPES.get(kind, pa.float64()) for name, kind in design.kinds.items()}
         types |= dict.fromkeys(design.shape.sparse, pa.float64())
-        numbers = {column for name in design.shape.variables for column in design.inputs(name)}
-        categories = [name for name in design.shape.categoricals if name not in numbers]
+        categories = [name for name in design.uses.categories if name not in design.uses.numbers]
         types |= dict.fromkeys(categories, pa.dictionary(pa.int8(), pa.string()))
         return MemorySource(pa.schema(types).empty_table(), {})
 

@@ -60,6 +60,9 @@ class Recipe:
             "reading": _CODEC.encode_fields(self.encoder, without=("design", *_CHECKING_ONLY)),
             "key_types": {key: [str(k.type), k.spelt] for key, k in self.key_types.items()},
             "columns": self.columns,
+            "uuids": sorted(
+                name for name, kind in self.encoder.design.types.items() if kind == "uuid"
+            ),
         }
 
     @cached_property

@@ -6,15 +6,20 @@ Version 1 wrote the classes of release 0.1 by their names. Only this file knows 
 from __future__ import annotations
 
 import base64
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from glr_dask.design.design import Design
 from glr_dask.losses.families import make_loss
 from glr_dask.losses.gaussian import GAUSSIAN
 from glr_dask.losses.logit_normal import LOGIT_NORMAL
 from glr_dask.storage.codec import Json, checked_csr, from_keys
+
+_ESCAPE = re.compile(r"\\x[89a-f][0-9a-f]")
 
 # Each class's stored name today, and today's keys for the fields that had another name.
 _CLASSES: dict[str, tuple[str, dict[str, str]]] = {
@@ -69,10 +74,29 @@ def decode(item: Json, unpack: Callable[[str], bytes] = base64.b64decode) -> Any
         case "Roles":
             cluster = parts.pop("cluster")
             parts["clusters"] = () if cluster is None else (cluster,)
-        case "Model" if item["design"]["logit_target"]:
-            parts["family"] = LOGIT_NORMAL
+        case "Model":
+            parts["family"] = LOGIT_NORMAL if item["design"]["logit_target"] else parts["family"]
+            parts["design"] = _with_bytes(parts["design"], _levels_of_model(parts))
     today, keys = _CLASSES[name]
     return from_keys(today, {keys.get(key, key): value for key, value in parts.items()})
+
+
+def _levels_of_model(parts: Mapping[str, Any]) -> dict[str, Iterable[object]]:
+    layout, roles = parts["layout"], parts["design"].roles
+    levels = dict(zip(layout.shape.categoricals, layout.levels, strict=True))
+    if parts["classes"] is not None:
+        levels[roles.label] = parts["classes"]
+    if parts["groups"] is not None:
+        keys = parts["groups"].keys
+        columns = zip(*keys, strict=True) if len(roles.keys) > 1 else [keys]
+        levels.update(zip(roles.keys, columns, strict=True))
+    return levels
+
+
+def _with_bytes(design: Design, levels: Mapping[str, Iterable[object]]) -> Design:
+    """Version 1 spelt UUIDs as it did any bytes, with escapes. Its columns are still read so."""
+    escaped = (name for name, own in levels.items() if _ESCAPE.search(" ".join(map(str, own))))
+    return replace(design, types=dict.fromkeys(escaped, "bytes"))
 
 
 def _array(parts: Mapping[str, Any], unpack: Callable[[str], bytes]) -> np.ndarray:
@@ -87,4 +111,7 @@ def _array(parts: Mapping[str, Any], unpack: Callable[[str], bytes]) -> np.ndarr
 def decode_statistics(content: Json, arrays: Mapping[str, np.ndarray]) -> object:
     parts = decode(content, lambda member: arrays[member].tobytes())
     family = LOGIT_NORMAL if content["design"]["logit_target"] else GAUSSIAN
+    if (moments := parts["moments"]) is not None:
+        levels = zip(moments.layout.shape.categoricals, moments.layout.levels, strict=True)
+        parts["design"] = _with_bytes(parts["design"], dict(levels))
     return from_keys("statistics", parts | {"family": family})

@@ -43,8 +43,7 @@ def shared_key(recipe: Recipe) -> str | None:
     )
     folds = encoder.folds
     # It never placed groups in folds by their size, and it spelt UUIDs as bytes.
-    has_changed = folds and folds.placed is not None
-    has_changed = has_changed or "uuid" in getattr(encoder.design, "types", {}).values()
+    has_changed = (folds and folds.placed is not None) or stated["uuids"]
     if has_changed or not is_known:
         return None
     key_types = {
