@@ -6,6 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import glr_dask as glr
+from glr_dask.sources.opening import open_source
+from glr_dask.sources.source import Request
 from tests.helpers import coefficients, sample_frame
 
 FRAME = sample_frame(240)[["a", "b", "c", "y"]]
@@ -48,3 +50,18 @@ def write_tables(folder, *tables, **options):
 def unknown(array):
     chunks = ((np.nan,) * array.numblocks[0], *array.chunks[1:])
     return array.map_blocks(np.asarray, chunks=chunks, dtype=float)
+
+
+def read_columns(data, *names):
+    """Some columns' values as the tasks of a pass get them."""
+    plan = open_source(data, {}).plan(Request(names))
+    tables = [chunk.table for part in plan.parts for chunk in part.read()]
+    return {name: [v for table in tables for v in table.column(name).to_pylist()] for name in names}
+
+
+def put(path, content):
+    """Write text, bytes, or a frame as Parquet. Returns the path."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    content = content.to_parquet(index=False) if isinstance(content, pd.DataFrame) else content
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path

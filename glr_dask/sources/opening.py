@@ -7,10 +7,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-import dask
-
 from glr_dask.errors import DataError
-from glr_dask.sources.dask_collections import DaskSource
 from glr_dask.sources.files.ahead import ahead
 from glr_dask.sources.files.filesystem import FileSystem
 from glr_dask.sources.files.folders import Folders
@@ -29,7 +26,9 @@ def open_source(data: Any, companions: Mapping[str, Any]) -> Source:
     paths = data if isinstance(data, list | tuple) else [data]
     if paths and all(isinstance(path, str | os.PathLike) for path in paths):
         data = scan_parquet(paths)
-    if dask.is_dask_collection(data):
+    if "dask" in sys.modules and sys.modules["dask"].is_dask_collection(data):
+        from glr_dask.sources.dask_collections import DaskSource
+
         return DaskSource(data, companions)
     if isinstance(data, Scan):
         opener = _open_scan

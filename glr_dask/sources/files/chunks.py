@@ -43,12 +43,15 @@ class Layout:
                 self.stored[name] = opened.stored[found]
             elif found is not None:
                 self.keys[name] = found
+            elif not opened.contents.knows_its_columns:
+                self.stored[name] = name
 
     def suits(self, opened: Opened, rule: Filter) -> bool:
         """Whether another file has its columns in the same places, as most have."""
         model = self._model
         return (
             opened.contents.columns == model.contents.columns
+            and opened.file.format == model.file.format
             and opened.file.keys.keys() == model.file.keys.keys()
             and opened.file.view.tested is model.file.view.tested
             and rule == self.rule

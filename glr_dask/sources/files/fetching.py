@@ -95,8 +95,3 @@ def _merged(ranges: Iterable[range]) -> list[range]:
 def _requests(spans: Iterable[range]) -> Iterator[range]:
     for span in spans:
         yield from (span[i : i + _REQUEST_BYTES] for i in range(0, len(span), _REQUEST_BYTES))
-
-
-def in_order(read: Callable[[range], bytes], size: int) -> Iterator[bytes]:
-    """A whole file from its start, a few requests ahead of whoever reads it."""
-    return ahead(read, _requests([range(size)]), lambda places: 6 * len(places))

@@ -20,6 +20,7 @@ from glr_dask.sources.files.ahead import Answer, ahead
 from glr_dask.sources.files.file import File
 from glr_dask.sources.files.filters import EVERYTHING, Condition, Filter
 from glr_dask.sources.files.formats import FORMATS
+from glr_dask.sources.files.formats.lines import SURVEY_BYTES
 from glr_dask.sources.files.hive import above_keys
 from glr_dask.sources.files.listing import Listing
 from glr_dask.sources.files.opened import Opened
@@ -28,7 +29,6 @@ from glr_dask.sources.source import Provenance, Request, Source
 
 _MOST_OPEN = 8
 _MOST_WITNESSED = 1000  # Beyond so many files, a worker's copies must keep the files' times.
-_SURVEY_BYTES = 32 << 20  # The text files that have a say in whether a category is a number.
 
 
 class FileSource(Source):
@@ -115,6 +115,8 @@ class FileSource(Source):
             if opened.names.find(name) == name:
                 return name
             spellings |= dict.fromkeys(opened.names.all)
+        if not spellings:
+            raise DataError(f"There are no rows in {self.roots[0]} (0 samples). Check the path.")
         similar = [spelling for spelling in spellings if loose(spelling) == loose(name)]
         return similar[0] if similar else Names(spellings, self.roots[0]).require(name)
 
@@ -135,7 +137,7 @@ class FileSource(Source):
             own = self._type_in(opened, name, as_category)
             found = own if found == pa.null() or kind_of(own) is Kind.TEXT else found
             n_bytes += opened.file.size + tasks.FILE_BYTES
-            is_guess = as_category and not opened.contents.has_types and n_bytes < _SURVEY_BYTES
+            is_guess = as_category and not opened.contents.has_types and n_bytes < SURVEY_BYTES
             if found != pa.null() and not (is_guess and kind_of(found) is Kind.NUMBER):
                 break
         return found

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import posixpath
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from json import JSONDecodeError
@@ -14,22 +13,24 @@ from glr_dask.errors import DataError
 from glr_dask.sources.files.file import File
 from glr_dask.sources.files.filesystem import StorageError
 from glr_dask.sources.files.formats.contents import Contents
+from glr_dask.sources.files.formats.csv import Csv
+from glr_dask.sources.files.formats.json_lines import JsonLines
+from glr_dask.sources.files.formats.lines import CODECS
 from glr_dask.sources.files.formats.parquet import Parquet
 
-FORMATS: dict[str, type[Contents]] = {kind.name: kind for kind in (Parquet,)}
+FORMATS: dict[str, type[Contents]] = {kind.name: kind for kind in (Parquet, Csv, JsonLines)}
 
 UNREAD = "unread"
 """The format of a file that stands where data should, but is none that we read."""
 
-_COMPRESSED = re.compile(r"\.(gz|gzip|bz2|zst|zstd|lz4|xz|zip)$")
 _PANDAS_READERS = {".xlsx": "excel", ".xls": "excel", ".feather": "feather", ".arrow": "feather"}
 _PANDAS_READERS |= {".orc": "orc", ".dta": "stata", ".sav": "spss", ".sas7bdat": "sas"}
-_PANDAS_READERS |= {".csv": "csv"}
 DAMAGE = (pa.ArrowException, OSError, EOFError, UnicodeError, JSONDecodeError)
 
 
 def _suffix(name: str) -> str:
-    return posixpath.splitext(_COMPRESSED.sub("", name.lower().partition("?")[0]))[1]
+    stem, suffix = posixpath.splitext(name.lower().partition("?")[0])
+    return posixpath.splitext(stem)[1] if suffix in CODECS else suffix
 
 
 def format_named(name: str) -> str | None:

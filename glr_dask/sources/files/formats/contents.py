@@ -60,6 +60,7 @@ class Contents(ABC):
     name: ClassVar[str]
     suffixes: ClassVar[tuple[str, ...]]
     has_types: ClassVar[bool] = True
+    knows_its_columns: ClassVar[bool] = True  # Or else later rows may bring more.
 
     columns: Sequence[str]
     has_rows: bool

@@ -1,0 +1,89 @@
+"""JSON Lines: an object on each line, parsed by Arrow."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+
+import pyarrow as pa
+import pyarrow.json
+
+from glr_dask.errors import DataError
+from glr_dask.sources.columns import Kind, decoded, kind_of
+from glr_dask.sources.files.file import File
+from glr_dask.sources.files.formats import spelling
+from glr_dask.sources.files.formats.lines import Block, Lines
+
+_NAN = re.compile(rb'(?<=[^\\]"): ?NaN(?=[,}])')  # As Python writes it, though it is no JSON.
+
+
+class JsonLines(Lines):
+    name = "JSON Lines"
+    suffixes = (".jsonl", ".ndjson", ".json")
+    knows_its_columns = False  # Writers leave out the keys of nulls.
+
+    def __init__(self, file: File) -> None:
+        super().__init__(file)
+        try:
+            lines = self.first_rows().text.decode().split("\n")
+            self.records = json.loads(
+                f"[{','.join(filter(str.strip, lines))}]", parse_constant=lambda _: None
+            )
+            self.columns = list(dict.fromkeys(key for row in self.records for key in {**row}))
+        except UnicodeError:
+            raise self.wrong_encoding() from None
+        except (ValueError, TypeError) as error:
+            raise DataError(
+                f"{file.url} is not JSON Lines, with one whole object on each line ({error}). "
+                "If it is truncated, write it again. Read other JSON with pandas.read_json."
+            ) from None
+        self.has_rows = bool(self.columns)
+
+    def sample(self, column: str) -> pa.Array:
+        try:
+            return pa.array([row.get(column) for row in self.records])
+        except (pa.ArrowException, OverflowError) as error:
+            raise DataError(
+                f"Column {column!r} in {self.file.url} mixes types of values ({error}). Write "
+                "them all as numbers or all as text."
+            ) from None
+
+    def type_in(self, values: pa.Array, as_category: bool) -> pa.DataType:
+        """JSON tells numbers from text, but has no dates."""
+        if values.type == pa.string() and spelling.are_dates(some := values.drop_null().unique()):
+            return spelling.date_type(some)
+        return values.type
+
+    def parse(self, block: Block, types: Mapping[str, pa.DataType]) -> Mapping[str, pa.Array]:
+        """With the types known, the other keys are skipped, and so may hold anything."""
+        if not block.text.strip():
+            return dict.fromkeys(types, pa.nulls(0))
+        text = _NAN.sub(b": null", block.text) if b"NaN" in block.text else block.text
+        expected = {name: self._stored_type(name, kind) for name, kind in types.items()}
+        widened = {n: pa.float64() if kind == pa.int64() else kind for n, kind in expected.items()}
+        for known in () if pa.null() in expected.values() else (expected, widened):
+            with suppress(pa.ArrowInvalid):
+                return self._table(text, types, known, "ignore")
+        texts = {name: kind for name, kind in expected.items() if kind == pa.string()}
+        return self._table(text, types, texts, "infer")
+
+    def _stored_type(self, column: str, kind: pa.DataType) -> pa.DataType:
+        kind = decoded(self.sample(column).type if kind == pa.null() else kind)
+        if kind_of(kind) in (Kind.TEXT, Kind.TIME):
+            return pa.string()
+        if pa.types.is_integer(kind) or kind == pa.bool_():
+            return kind if kind == pa.bool_() else pa.int64()
+        return pa.float64() if kind_of(kind) is Kind.NUMBER else pa.null()
+
+    def _table(
+        self, text: bytes, wanted: Mapping[str, object], known: Mapping[str, pa.DataType], rest: str
+    ) -> Mapping[str, pa.Array]:
+        table = pyarrow.json.read_json(
+            pa.BufferReader(text),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(text)),
+            pyarrow.json.ParseOptions(pa.schema(known), unexpected_field_behavior=rest),
+        )
+        found, absent = set(table.column_names), pa.nulls(table.num_rows)
+        return {name: table[name].combine_chunks() if name in found else absent for name in wanted}
