@@ -247,7 +247,10 @@ class Dataset(ExitStack):
 def with_tally(report: Report, tally: Tally) -> Report:
     missing = dict(tally.missing_by_column)
     return replace(
-        report, n_rows=tally.n_rows, n_dropped=tally.n_dropped, missing_by_column=missing
+        report,
+        n_rows=tally.n_rows - report.n_removed,
+        n_dropped=tally.n_dropped,
+        missing_by_column=missing,
     )
 
 
