@@ -13,9 +13,10 @@ from glr_dask.summaries.questions import Solver
 
 
 def assemble(fit: Fit, design: Design, options: Options) -> Solver[Model]:
-    counts, covariance = _counts(fit, options), None
+    counts, covariance = counts_of(fit, options), None
     if fit.breads is not None:
         covariance = yield from options.covariance_estimator(design.roles).estimate(fit, counts)
+    has_constant = design.intercept or bool(fit.effects)
     aliased = [fit.terms.names[i] for i in np.flatnonzero(~fit.problem.kept)]
     return Model(
         design,
@@ -25,13 +26,14 @@ def assemble(fit: Fit, design: Design, options: Options) -> Solver[Model]:
         fit.coefficients,
         fit.working_coefficients,
         Report(solver=fit.solver, aliased=aliased, separated=fit.separated),
-        _quality(fit, counts, design.intercept, options.penalised or fit.alpha > 0),
+        _quality(fit, counts, has_constant, options.penalised or fit.alpha > 0),
         fit.likelihood.classes,
         covariance,
         alpha=fit.alpha,
         l1_ratio=fit.l1_ratio,
         n_iter=fit.n_iter,
         converged=fit.converged,
+        effects=fit.effects,
     )
 
 
@@ -40,19 +42,19 @@ def _per_term(fit: Fit) -> int:
     return max(fit.problem.n_outputs - 1, 1)
 
 
-def _counts(fit: Fit, options: Options) -> Counts:
-    problem, family = fit.problem, fit.likelihood.family
+def counts_of(fit: Fit, options: Options) -> Counts:
+    """As in fixest, effects count as a constant and all but one level of each."""
+    problem = fit.problem
     n = problem.weight if options.frequency else problem.n_rows
     used = fit.coefficients[:, problem.kept].any(axis=0) | (problem.penalty.l1 == 0)
-    df_residual = n - int(used.sum()) * _per_term(fit)
-    estimated = options.dispersion == "pearson" or (
-        options.dispersion is None and family.estimates_dispersion
-    )
-    if estimated:
-        dispersion = fit.pearson / (df_residual if df_residual > 0 else np.nan)
-    else:
-        dispersion = np.full(len(fit.deviance), options.dispersion or 1.0, float)
-    return Counts(n, df_residual, options.frequency, dispersion, estimated)
+    absorbed = bool(fit.effects) + sum(effect.n_levels - 1 for effect in fit.effects)
+    df_residual = n - int(used.sum()) * _per_term(fit) - absorbed
+    spare = df_residual if df_residual > 0 else np.nan
+    if options.estimates_dispersion:
+        return Counts(n, df_residual, options.frequency, fit.pearson / spare, True)
+    dispersion = np.full(len(fit.deviance), options.dispersion or 1.0, float)
+    correction = (n - 1) / spare if fit.effects and options.dispersion is None else 1.0
+    return Counts(n, df_residual, options.frequency, dispersion, False, correction)
 
 
 def _quality(fit: Fit, counts: Counts, intercept: bool, penalised: bool) -> Quality:
@@ -65,4 +67,5 @@ def _quality(fit: Fit, counts: Counts, intercept: bool, penalised: bool) -> Qual
         np.array(aic) + (np.nan if penalised else 2 * rank),
         counts.df_residual,
         n - intercept * _per_term(fit),
+        pearson=fit.pearson,
     )

@@ -7,7 +7,7 @@ from enum import Enum
 from itertools import combinations
 
 from glr_dask.design.design import Design
-from glr_dask.fitting.options import Options
+from glr_dask.fitting.options import COV_TYPES, Options
 
 
 class Feature(Enum):
@@ -26,6 +26,13 @@ class Feature(Enum):
     SANDWICH = "robust or clustered errors"
     REFINE = "refine=True"
     NO_ROWS = "statistics or partial_fit"
+    CLUSTERS = "cluster"
+    LEVERAGES = 'cov_type="HC2" or "HC3"'
+    EFFECTS = "absorbed effects"
+    INSTRUMENTS = "instruments"
+    ROBUST_LOSS = "a quantile or Huber loss"
+    QUANTILES = "a list of quantiles"
+    THETA = "an estimated theta"
 
 
 # Each feature, and those of the features above it with which it works.
@@ -44,6 +51,13 @@ SANDWICH     OTHER_LOSS STEPS GROUPS TARGETS BALANCED
 REFINE       OTHER_LOSS STEPS GRADIENT PENALTY BOUNDS NORM_LIMITS FOLDS GROUPS TARGETS \
              BALANCED SANDWICH
 NO_ROWS      PENALTY BOUNDS NORM_LIMITS TARGETS
+CLUSTERS     OTHER_LOSS STEPS GROUPS TARGETS BALANCED SANDWICH REFINE
+LEVERAGES    OTHER_LOSS STEPS GROUPS TARGETS BALANCED SANDWICH REFINE
+EFFECTS      OTHER_LOSS STEPS PENALTY BOUNDS TARGETS BALANCED SANDWICH REFINE CLUSTERS
+INSTRUMENTS  TARGETS SANDWICH REFINE CLUSTERS EFFECTS
+ROBUST_LOSS  OTHER_LOSS GROUPS SANDWICH REFINE CLUSTERS
+QUANTILES    OTHER_LOSS SANDWICH REFINE CLUSTERS ROBUST_LOSS
+THETA        OTHER_LOSS STEPS PENALTY BOUNDS SANDWICH REFINE CLUSTERS LEVERAGES
 """
 _COMBINE = {
     frozenset({Feature[name], Feature[other]})
@@ -63,12 +77,30 @@ _ADVICE = {
         'other than "gradient".'
     ),
     Feature.NO_ROWS: "That needs the rows again, which are not kept. Call fit on the data instead.",
+    Feature.EFFECTS: "Make those columns categorical features, or leave the other out.",
+    Feature.INSTRUMENTS: (
+        "Two-stage least squares is for a LinearRegression with no penalty or bounds, fitted on "
+        "all the rows: leave the other out."
+    ),
+    Feature.ROBUST_LOSS: (
+        "QuantileRegression and HuberRegression have solvers of their own, for one target: leave "
+        "the other out."
+    ),
+    Feature.QUANTILES: "Fit a PerGroup for each quantile.",
+    Feature.THETA: "Give theta, such as the theta_ of a plain GLM of the same rows.",
+}
+_ADVICE[Feature.CLUSTERS] = _ADVICE[Feature.LEVERAGES] = _ADVICE[Feature.SANDWICH]
+_PAIR_ADVICE = {
+    (Feature.LEVERAGES, Feature.CLUSTERS): "Clustered errors are robust too: leave cov_type out.",
+    (Feature.EFFECTS, Feature.LEVERAGES): 'Use cov_type="HC1", or cluster.',
+    (Feature.INSTRUMENTS, Feature.LEVERAGES): 'Use cov_type="HC1", or cluster.',
 }
 
 
 def features_of(design: Design, options: Options) -> set[Feature]:
+    family, has_own_method = options.family, options.method is not None
     present = {
-        Feature.OTHER_LOSS: not options.family.least_squares,
+        Feature.OTHER_LOSS: not family.least_squares,
         Feature.STEPS: options.solver == "newton",
         Feature.GRADIENT: options.solver == "gradient",
         Feature.PENALTY: options.penalised,
@@ -79,6 +111,13 @@ def features_of(design: Design, options: Options) -> set[Feature]:
         Feature.BALANCED: options.class_weight == "balanced",
         Feature.SANDWICH: options.covariance_estimator(design.roles).needs_rows,
         Feature.REFINE: options.refine is True,
+        Feature.CLUSTERS: bool(design.roles.clusters),
+        Feature.LEVERAGES: COV_TYPES[options.cov_type].needs_leverages,
+        Feature.EFFECTS: bool(design.absorbed),
+        Feature.INSTRUMENTS: bool(design.endogenous or design.instruments),
+        Feature.ROBUST_LOSS: has_own_method and not family.has_likelihood,
+        Feature.QUANTILES: isinstance(family.parameters.get("quantile"), tuple),
+        Feature.THETA: has_own_method and family.has_likelihood,
     }
     return {feature for feature, is_present in present.items() if is_present}
 
@@ -89,6 +128,7 @@ def refusal(features: Iterable[Feature]) -> str | None:
     for later, earlier in combinations([f for f in reversed(Feature) if f in present], 2):
         if frozenset({earlier, later}) not in _COMBINE:
             advice = _ADVICE.get(later, "Leave one of them out.")
+            advice = _PAIR_ADVICE.get((later, earlier), advice)
             return f"A fit cannot combine {later.value} with {earlier.value}. {advice}"
     return None
 

@@ -14,13 +14,17 @@ from glr_dask.summaries.questions import Solver
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """`n` counts the rows, or their `frequency` weights. `dispersion` is each target's."""
+    """`n` counts the rows, or their `frequency` weights. `dispersion` is each target's.
+
+    `correction` is for small samples, where the dispersion is not estimated and so makes none.
+    """
 
     n: float
     df_residual: float
     frequency: bool
     dispersion: np.ndarray
     dispersion_is_estimated: bool
+    correction: float = 1.0
 
     @property
     def spare(self) -> float:
@@ -38,6 +42,7 @@ class CovarianceEstimator:
 
     cov_type: ClassVar[str]
     needs_rows: ClassVar[bool] = True
+    needs_leverages: ClassVar[bool] = False
 
     def estimate(self, fit: Fit, counts: Counts) -> Solver[Covariance]:
         """The fit has `breads`. What the rows must tell is asked as any solver asks."""
@@ -46,4 +51,5 @@ class CovarianceEstimator:
 
 def covariance_of(fit: Fit, matrices: list[np.ndarray], kind: str, df: float) -> Covariance:
     """From matrices in the coordinates of the fit's basis."""
-    return Covariance(np.array(matrices), fit.problem.basis, fit.problem.kept, kind, df)
+    problem = fit.problem
+    return Covariance(np.array(matrices), problem.basis, problem.kept, kind, df, bool(fit.effects))

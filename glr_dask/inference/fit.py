@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from glr_dask.design.coefficients import CoefficientIndex
+from glr_dask.models.effects import Effect
+from glr_dask.solvers.basis import Basis
 from glr_dask.solvers.problem import Problem
 from glr_dask.solvers.rank import Inverse
 from glr_dask.summaries.derivatives import Derivatives, Likelihood
+from glr_dask.summaries.scores import Scorer
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +20,11 @@ class Fit:
     """The arrays of deviances have an entry for each target.
 
     `breads` invert the information, one for each target, where there can be standard errors.
+    `breads_are_final` if they were taken at the final coefficients, by the method's own rule.
     `alpha` and `l1_ratio` are the penalty's, against the mean loss.
+
+    With absorbed `effects`, the rows' scores come from the `within` scorer. With instruments, the
+    `score_basis` holds the terms as the first stage predicts them.
     """
 
     terms: CoefficientIndex
@@ -36,6 +43,14 @@ class Fit:
     n_iter: int = 1
     converged: bool = True
     separated: list[str] = field(default_factory=list)
+    breads_are_final: bool = False
+    effects: tuple[Effect, ...] = ()
+    within: Scorer | None = None
+    score_basis: Basis | None = None
+
+    @property
+    def scorer(self) -> Scorer:
+        return self.within or Scorer(self.likelihood, self.working_coefficients)
 
 
 def bread(problem: Problem, sums: Derivatives) -> Inverse:

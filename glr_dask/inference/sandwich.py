@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from glr_dask.inference.fit import Fit, bread
 from glr_dask.summaries.derivatives import Detail, Probe
-from glr_dask.summaries.questions import Question, Solver, ask
-from glr_dask.summaries.scores import Scores
+from glr_dask.summaries.questions import Solver, ask
+from glr_dask.summaries.scores import ScoreQuestion
 
 
-def sandwiches(fit: Fit, question: Question[Scores]) -> Solver[tuple[list[np.ndarray], int]]:
-    """A matrix for each target, and the number of clusters, from one pass."""
+@dataclass(frozen=True, eq=False)
+class Sandwiches:
+    """A matrix for each target, and the number of clusters in each column that is clustered by."""
+
+    matrices: list[np.ndarray]
+    n_clusters: tuple[int, ...]
+
+
+def sandwiches(fit: Fit, question: ScoreQuestion) -> Solver[Sandwiches]:
+    """From one pass."""
     problem, breads = fit.problem, fit.breads or []
-    if fit.likelihood.family.least_squares:
+    if fit.likelihood.family.least_squares or fit.breads_are_final:
         scores = yield from ask(question)
     else:  # The solver's information is from one step before the final coefficients.
         scores, sums = yield [
@@ -21,11 +31,12 @@ def sandwiches(fit: Fit, question: Question[Scores]) -> Solver[tuple[list[np.nda
             Probe(fit.likelihood, fit.working_coefficients, Detail.FINAL),
         ]
         breads = [bread(problem, sums)]
-    meat, project = scores.products(), problem.basis.project
+    meat, project = scores.products(), (fit.score_basis or problem.basis).project
     outputs = range(len(meat.matrix))
     if problem.n_outputs > 1:
         middles = [np.block([[project(meat.matrix[i, :, j]) for j in outputs] for i in outputs])]
     else:
         middles = [project(meat.matrix[i, :, i]) for i in outputs]
     pairs = zip(breads, middles, strict=True)
-    return [outer.solve(outer.solve(middle).T) for outer, middle in pairs], meat.n_clusters
+    matrices = [outer.solve(outer.solve(middle).T) for outer, middle in pairs]
+    return Sandwiches(matrices, meat.n_clusters)

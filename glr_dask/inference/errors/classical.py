@@ -13,6 +13,6 @@ class Classical(CovarianceEstimator):
     needs_rows = False
 
     def estimate(self, fit: Fit, counts: Counts) -> Solver[Covariance]:
-        pairs = zip(fit.breads or (), counts.dispersion, strict=True)
+        pairs = zip(fit.breads or (), counts.dispersion * counts.correction, strict=True)
         matrices = [inverse.matrix() * dispersion for inverse, dispersion in pairs]
         return at_once(covariance_of(fit, matrices, self.cov_type, counts.df_test))

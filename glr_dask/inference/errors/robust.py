@@ -17,9 +17,8 @@ class HC0(CovarianceEstimator):
         return 1.0
 
     def estimate(self, fit: Fit, counts: Counts) -> Solver[Covariance]:
-        question = SumScoreProducts(fit.likelihood, fit.working_coefficients, counts.frequency)
-        matrices, _ = yield from sandwiches(fit, question)
-        scaled = [self.factor(counts) * matrix for matrix in matrices]
+        found = yield from sandwiches(fit, SumScoreProducts(fit.scorer, counts.frequency))
+        scaled = [self.factor(counts) * matrix for matrix in found.matrices]
         return covariance_of(fit, scaled, self.cov_type, counts.df_test)
 
 
