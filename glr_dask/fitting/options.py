@@ -134,8 +134,8 @@ class Options:
         )
 
     def covariance_estimator(self, roles: Roles) -> CovarianceEstimator:
-        if roles.cluster is not None:
-            return Clustered(roles.cluster, grouped=bool(roles.keys))
+        if roles.clusters:
+            return Clustered(roles.clusters, grouped=bool(roles.keys))
         return COV_TYPES[self.cov_type]()
 
     def strengths(self, total_weight: float) -> tuple[float, float]:
