@@ -17,10 +17,11 @@ _LN = "CASE WHEN x > 0 THEN LN(x) WHEN x = 0 THEN -inf END"
 _MODULO = "CASE WHEN rest <> 0 AND (rest < 0) <> (y < 0) THEN rest + y ELSE rest END"
 _FORMULAS: dict[object, str] = {
     **{"I": "x", ast.UAdd: "x", ast.USub: "-x", "abs": "ABS(x)", "square": "x * x"},
-    **{ast.Add: "x + y", ast.Sub: "x - y", ast.Mult: "x * y", ast.Pow: "POWER(x, y)"},
+    **{ast.Add: "x + y", ast.Sub: "x - y", ast.Mult: "x * y"},
     **{"exp": "EXP(x)", "tanh": "TANH(x)", "floor": "FLOOR(x)", "ceil": "CEIL(x)"},
     **{name: f"{name.upper()}({FINITE})" for name in ("sin", "cos", "tan")},
     ast.Div: "CASE WHEN y = 0 THEN x * inf ELSE x / y END",
+    ast.Pow: "CASE WHEN x = 0 AND y < 0 THEN inf WHEN x >= 0 OR y = FLOOR(y) THEN POWER(x, y) END",
     ast.Mod: _MODULO,
     ast.FloorDiv: f"CASE WHEN y = 0 THEN x * inf ELSE ROUND((x - {_MODULO}) / y) END",
     "log": _LN,

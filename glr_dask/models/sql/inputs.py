@@ -22,6 +22,7 @@ NOT_NAN = "CASE WHEN x = x AND NOT (x > 1.7e308 AND -x > 1.7e308) THEN x END"
 class Inputs:
     def __init__(self, design: Design, query: Query) -> None:
         self.design, self.query = design, query
+        self._booleans: set[str] = set()  # Those seen so far. Not every engine can cast one.
         self.raw = cache(self.raw)  # type: ignore[method-assign]
         self.number = cache(self.number)  # type: ignore[method-assign]
 
@@ -57,7 +58,7 @@ class Inputs:
         return formula("CAST(x AS TEXT)", x=self.query.column(name))
 
     def is_missing(self, name: str) -> Sql:
-        if self.kind(name) != Kind.NUMBER:
+        if self.kind(name) != Kind.NUMBER or name in self._booleans:
             return formula("x IS NULL", x=self.query.column(name))
         return formula(f"{NOT_NAN} IS NULL", x=self.raw(name))
 
@@ -72,6 +73,8 @@ class Inputs:
         if self.kind(name) != Kind.NUMBER:
             return self.text(name), list(map(str, levels))
         values = list(map(as_number, levels))
+        if any(isinstance(value, bool) for value in values):
+            self._booleans.add(name)
         has_fractions = any(isinstance(value, float) for value in values)
         return self.raw(name) if has_fractions else self.query.column(name), values
 
