@@ -17,14 +17,14 @@ from glr_dask.execution.cluster import require_connected
 from glr_dask.execution.keeping import KeptRows
 from glr_dask.execution.passes import check_cluster, reduce
 from glr_dask.execution.plan import Plan
-from glr_dask.execution.progress import Progress
+from glr_dask.execution.progress import Progress, Steps
 from glr_dask.execution.summing import add, total
 from glr_dask.fitting.warm_start import WarmStart
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.models.model import Report
 from glr_dask.sources.files.source import FileSource
 from glr_dask.sources.source import RawChunk, Source
-from glr_dask.summaries.questions import Question, Questions, answer_questions
+from glr_dask.summaries.questions import Question, Questions, Stage, answer_questions
 
 Sum = TypeVar("Sum")
 Recoding = Callable[[DesignBlock], DesignBlock]
@@ -109,6 +109,7 @@ class Dataset(ExitStack):
         self._is_read_often = persist
         self._kept: KeptRows[CountedBlock] | None = None
         self._recodings: list[Recoding] = []
+        self._steps: Steps | None = None
         self._client: Any = None
         self._started = time.monotonic()
 
@@ -200,7 +201,8 @@ class Dataset(ExitStack):
         summarise = partial(answer_questions, questions)
         condenses = any(type(each).condensed is not Question.condensed for each in questions)
         finish = partial(_condensed, questions) if condenses else None
-        with Progress(self._label(name), self.progress, self._started) as progress:
+        job_progress = self._show_stage(questions[-1])
+        with Progress(self._label(name), self.progress, self._started, job_progress) as progress:
             if self._kept is None:
                 job = partial(summarise_chunks, self.encoder, summarise, recodings=self._recodings)
                 found = reduce(plan, job, name, progress, finish)
@@ -209,6 +211,15 @@ class Dataset(ExitStack):
                     self._kept.plan, partial(_summarise, summarise), name, progress, finish
                 )
         return found or Counted(Tally(), None)
+
+    def _show_stage(self, stage: Question[Any]) -> Steps | None:
+        if not isinstance(stage, Stage):
+            return None
+        if self._steps is None or self._steps.share * stage.count > stage.done + 0.5:  # A new job.
+            steps = Steps(stage.unit, stage.count, self.progress, self._started)
+            self._steps = self.enter_context(steps)
+        self._steps.reach(stage.done)
+        return self._steps
 
     def _label(self, name: str) -> str:
         return f"pass {self.n_passes + 1} ({name})"

@@ -110,6 +110,28 @@ def in_group(key: Key, solver: Solver[Result]) -> Solver[Result]:
         return end.value
 
 
+@dataclass(frozen=True)
+class Stage(Question[None]):
+    """Asks nothing of the rows, but says how far a long job has come: `done` of `count` units."""
+
+    unit: str
+    done: int
+    count: int
+
+    def answer(self, block: DesignBlock) -> None:
+        return None
+
+
+def in_stage(stage: Stage, solver: Solver[Result]) -> Solver[Result]:
+    """The solver, whose passes are shown as part of a longer job."""
+    try:
+        questions = next(solver)
+        while True:
+            questions = solver.send((yield [*questions, stage])[:-1])
+    except StopIteration as end:
+        return end.value
+
+
 @dataclass(frozen=True, eq=False)
 class _Scoped(Question[Answer]):
     question: Question[Any]
