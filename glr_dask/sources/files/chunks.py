@@ -16,7 +16,8 @@ from glr_dask.sources.files.hive import KeyType
 from glr_dask.sources.files.opened import Opened
 from glr_dask.sources.source import RawChunk, Request
 
-_PLAIN = {pa.float64(), pa.float32(), pa.int64(), pa.int32(), pa.int16(), pa.int8()}
+_PLAIN = {pa.type_for_alias(name).id for name in ("f8", "f4", "i8", "i4", "i2", "i1")}
+_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 _FEW_ROWS = 4096  # Converting and checking fewer rows than this costs more than copying them.
 
 
@@ -68,7 +69,7 @@ class Layout:
         if not names or not all(name in self.stored for name in names):
             return None
         arrays = batch.select([self.stored[name] for name in names]).columns
-        if any(array.null_count or array.type not in _PLAIN for array in arrays):
+        if any(array.null_count or array.type.id not in _PLAIN for array in arrays):
             return None
         return [array.to_numpy()[None] for array in arrays]
 
@@ -97,6 +98,14 @@ class Rows:
         positions = self.positions[0] + np.flatnonzero(mask)
         batch = self.batch.filter(mask) if self.batch.num_columns else self.batch[: len(positions)]
         return replace(self, batch=batch, positions=positions)
+
+
+def without_views(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Arrow can neither filter nor compare text that is stored as views."""
+    for i, field in enumerate(batch.schema):
+        if field.type.id in _VIEWS:
+            batch = batch.set_column(i, field.name, batch[i].cast(_VIEWS[field.type.id]))
+    return batch
 
 
 def chunk_of(rows: Rows) -> RawChunk:

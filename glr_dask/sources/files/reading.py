@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from glr_dask.errors import DataError, listing
 from glr_dask.sources.files.ahead import REQUESTS, ahead
-from glr_dask.sources.files.chunks import Layout, Rows, chunk_of, joining_small
+from glr_dask.sources.files.chunks import Layout, Rows, chunk_of, joining_small, without_views
 from glr_dask.sources.files.fetching import MOST_HELD
 from glr_dask.sources.files.file import Bytes, File
 from glr_dask.sources.files.filters import EVERYTHING, Filter, passing
@@ -143,7 +143,8 @@ class Reader:
             is_whole = piece.rule == EVERYTHING and deleted is None and view.predicate is None
             for batch in step.section.read(step.fetched):
                 places = range(batch.first, batch.first + batch.rows.num_rows)
-                rows = Rows(file, step.layout, batch.rows, places, piece.share * batch.share)
+                stored = batch.rows if is_whole else without_views(batch.rows)
+                rows = Rows(file, step.layout, stored, places, piece.share * batch.share)
                 rows = rows if is_whole else rows.where(_kept(rows, batch, piece.rule, deleted))
                 if len(rows.positions):
                     yield rows

@@ -115,3 +115,34 @@ def test_extremes_that_python_cannot_hold(tmp_path):
     write_tables(tmp_path, pa.table({"row": [0, 1], "u": np.uint64([1, 2**63 + 5]), "t": far}))
     assert selected(tmp_path, [("u", ">", 2**63)]) == [1]
     assert selected(tmp_path, [("t", ">", "2026-01-01")]) == [1]
+
+
+@pytest.mark.parametrize("kind", ["float32", pa.dictionary("int8", "float32")])
+@pytest.mark.parametrize("spell", [float, str, lambda value: Decimal(str(value))])
+def test_a_float32_equals_what_was_typed(tmp_path, kind, spell):
+    typed = [0.1, 0.7, 19.99]
+    column = pa.array(typed, "float32")
+    column = column if kind == "float32" else column.dictionary_encode()
+    write_tables(tmp_path, pa.table({"row": [0, 1, 2], "p": column}), row_group_size=1)
+    for value in typed:
+        for name, compare in COMPARISONS.items():
+            expected = [i for i, other in enumerate(typed) if compare(other, value)]
+            assert selected(tmp_path, [("p", name, spell(value))]) == expected
+        assert selected(tmp_path, [("p", "in", [spell(value), 1e300])]) == [typed.index(value)]
+
+
+@pytest.mark.parametrize("as_key", [False, True])
+@pytest.mark.parametrize("first", [2**60, -(2**60), 2**63])
+def test_long_integers_are_compared_exactly(tmp_path, first, as_key):
+    ids = [first - 1, first, first + 1]
+    for row, value in enumerate(ids):
+        stored = {} if as_key else {"id": pa.array([value], "uint64" if first > 0 else "int64")}
+        write_tables(
+            tmp_path / f"{'id' if as_key else 'n'}={value}", pa.table({"row": [row], **stored})
+        )
+    for value in (float(first), first + 1, Decimal(first) + Decimal("0.5"), -1, 10**30, np.inf):
+        for name, compare in COMPARISONS.items():
+            expected = [row for row, other in enumerate(ids) if compare(other, value)]
+            assert selected(tmp_path, [("id", name, value)]) == expected
+    assert selected(tmp_path, [("id", "in", [first + 1, 0.5, -1, 2**64])]) == [2]
+    assert selected(tmp_path, [("id", "==", f"{first + 1}.0")]) == [2]

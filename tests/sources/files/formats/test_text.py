@@ -117,7 +117,7 @@ def test_tasks_share_a_file_and_do_not_move_the_folds(tmp_path, monkeypatch):
     for size in (4096, 1 << 30):
         monkeypatch.setattr(tasks, "_TASK_BYTES", (size, size))
         counts.append(len(open_source(path, {}).plan(Request(("a",))).parts))
-        errors.append(glr.LassoCV(cv=4).fit(path, "y").mse_path_)
+        errors.append(glr.LassoCV(cv=4).fit(path, "y").cv_deviance_)
     assert counts[0] > counts[1] == 1
     assert_allclose(*errors)
 
