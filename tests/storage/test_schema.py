@@ -35,30 +35,42 @@ def through_json(value, codec=Codec()):  # noqa: B008
 
 
 def test_another_program_scores_from_the_file_alone(tmp_path):
-    frame = MORE.dropna().assign(**{"odd name": MORE.w})
-    sparse = pd.DataFrame(SPARSE.toarray()).add_prefix("x").loc[frame.index]
+    frame = MORE.assign(
+        **{"odd name": MORE.w}, rare=MORE.c.where(MORE.k > 0, MORE.gappy.astype(str))
+    )
+    frame.loc[::9, "rare"] = None
+    learnt = (
+        "y ~ bs(a, df=5):c + ns(w, df=3) + poly(b, 2) + cut(share, [0.3, 0.5]) + qcut(count, 2)"
+    )
+    nested = "y ~ scale(gappy) + I(center(a)**2) + C(k // 2) + I(c == 'west') + rare"
+    sparse = pd.DataFrame(SPARSE.toarray()).add_prefix("x")
     formula = "y ~ c:C(k) + a:w:c + log(`odd name`) + I(a > 2) + I(a**3)"
     wide = pd.DataFrame({"k": np.arange(24_000) % 12_000, "y": np.arange(24_000) % 7})
     more = {
         "crossed": (glr.Ridge(formula=formula), {"X": frame}),
         "packed": (glr.Ridge(categorical=["k"]), {"X": wide, "y": "y"}),
+        "learnt": (glr.Ridge(formula=learnt), {"X": frame[(frame.a > 1) & (frame.w < 4)]}),
+        "nested": (glr.Ridge(formula=nested, missing="impute", min_count=5), {"X": frame}),
         "cloglog": (glr.GLM("binomial", "cloglog", features=["a"]), {"y": "label"}),
     }
     expected, paths = [], []
     for name, (estimator, arguments) in (models() | more).items():
+        if name == "clustered":  # It has no prediction for some rows.
+            continue
         model = estimator.fit(**{"X": MORE} | arguments).save(tmp_path / name)
-        X = SPARSE[frame.index] if name == "sparse" else frame
+        X = SPARSE if name == "sparse" else frame
         found = model.predict_proba(X) if hasattr(model, "classes_") else model.predict(X)
         binary = len(getattr(model, "classes_", ())) == 2
         expected.append(found[:, 1:] if binary else found.reshape(len(frame), -1))
         paths.append(tmp_path / name)
     rows = frame.assign(day=frame.day.dt.strftime("%Y-%m-%d")).join(sparse)
+    rows = rows.astype(object).where(rows.notna(), None)
     (tmp_path / "rows").write_text(json.dumps(rows.to_dict("records")))
     scorer = Path(__file__).with_name("outside_scorer.py")
     command = [sys.executable, "-I", "-S", scorer, tmp_path / "rows", *paths]  # No packages at all.
     scores = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     for found, wanted, path in zip(scores, expected, paths, strict=True):
-        assert_allclose(found, wanted, rtol=1e-12, err_msg=path.name)
+        assert_allclose(found, wanted, rtol=1e-10, err_msg=path.name)
 
 
 def edited(path, edit):

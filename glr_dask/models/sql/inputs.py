@@ -70,6 +70,9 @@ class Inputs:
         if self.kind(name) == Kind.TIME:
             key = formula("ROUND(x * 1000000)", x=self._seconds(name))
             return key, list(map(_microseconds, levels))
+        if self.design.types.get(name) == "bytes":
+            values = self.design.typed(name, np.array(levels, object)).tolist()
+            return self.query.column(name), values
         if self.kind(name) != Kind.NUMBER:
             return self.text(name), list(map(str, levels))
         values = list(map(as_number, levels))

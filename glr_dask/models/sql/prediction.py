@@ -7,6 +7,7 @@ from functools import cache
 from math import prod
 
 import numpy as np
+import pandas as pd
 from sqlglot import exp
 
 from glr_dask.design.design import is_array
@@ -61,7 +62,7 @@ def _classified(model: Model, etas: list[Sql], query: Query) -> dict[str, Sql]:
     typed = model.design.typed(model.design.roles.label or "", model.classes)
     choices = [
         exp.If(this=eta.copy(), true=constant(value))
-        for eta, value in zip(etas, typed.tolist(), strict=True)
+        for eta, value in zip(etas, pd.Index(typed).tolist(), strict=True)
     ]
     odds = "CASE WHEN eta - top < -708 THEN 0 ELSE EXP(eta - top) END"
     shares = [query.named(formula(odds, eta=eta, top=top)) for eta in etas]
