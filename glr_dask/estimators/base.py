@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
-from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
+import numpy as np
+from sklearn.exceptions import DataConversionWarning
 
 from glr_dask.design.building import Specification, build_design
 from glr_dask.design.decay import HalfLife
@@ -17,14 +18,11 @@ from glr_dask.design.design import Roles
 from glr_dask.design.encoding import Encoder
 from glr_dask.design.hashing import RandomFolds
 from glr_dask.errors import (
-    CollinearityWarning,
     DataError,
-    SeparationWarning,
-    SkippedGroupsWarning,
-    listing,
     require_choice,
 )
 from glr_dask.estimators.arguments import open_data
+from glr_dask.estimators.cautions import cautions
 from glr_dask.estimators.fitted import Fitted
 from glr_dask.estimators.results import Results
 from glr_dask.fitting.dataset import Dataset
@@ -222,38 +220,14 @@ class Estimator(Results):
 
 
 def concluded(model: Model, started: float) -> Model:
-    """Note the time taken, and warn of all that the user should know."""
-    report = model.report
-
-    def warn(category: type[Warning], message: str) -> None:
-        warnings.warn(message, category, stacklevel=5)
-
-    where = "" if model.groups is None else ", in at least one group,"
-    if report.aliased:
-        warn(
-            CollinearityWarning,
-            f"{listing(report.aliased, 20)}: constant or a linear combination of earlier terms"
-            f"{where} and so aliased, with the coefficient 0. See report_.aliased.",
-        )
-    if report.separated:
-        warn(
-            SeparationWarning,
-            f"{listing(report.separated, 20)}: these terms separate the target{where} so their "
-            "coefficients run to infinity and mean nothing. Add a penalty, or merge rare levels.",
-        )
-    elif not model.converged:
-        warn(
-            ConvergenceWarning,
-            f"The {report.solver} solver did not converge in {model.n_iter} iterations. Raise "
-            "max_iter, or add a penalty.",
-        )
-    if report.skipped:
-        warn(
-            SkippedGroupsWarning,
-            f"The groups {listing(report.skipped)} could not be fitted, and predict NaN. "
-            "report_.skipped gives the reasons.",
-        )
-    return replace(model, report=replace(report, seconds=time.perf_counter() - started))
+    """Warn of all that the user should know, and note the time taken."""
+    for warning in cautions(model):
+        warnings.warn(warning, stacklevel=4)
+    report = replace(model.report, seconds=time.perf_counter() - started)
+    if report.skipped and model.design.types:
+        keys = model.design.typed_keys(np.fromiter(report.skipped, object))
+        report = replace(report, skipped=dict(zip(keys, report.skipped.values(), strict=True)))
+    return replace(model, report=report)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

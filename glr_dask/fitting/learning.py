@@ -6,7 +6,7 @@ further pass is needed only where one builds on another, or to sharpen crowded q
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,12 +18,12 @@ from glr_dask.design.expressions import Call, Expression
 from glr_dask.design.quoting import in_quotes
 from glr_dask.design.transforms.transform import Transform
 from glr_dask.errors import DataError, listing
-from glr_dask.execution.summing import add, total
+from glr_dask.execution.summing import add
 from glr_dask.fitting.dataset import Dataset
-from glr_dask.fitting.posing import XYMoments
 from glr_dask.fitting.recency import weigh_by_age
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.layout import WorkingShape
+from glr_dask.matrix.levels import Levels
 from glr_dask.stored import stored
 from glr_dask.summaries.histogram import Histogram
 from glr_dask.summaries.level_counts import LevelCounts
@@ -121,28 +121,15 @@ def require_frozen(design: Design) -> None:
         )
 
 
-def largest_levels(design: Design, parts: Iterable[XYMoments]) -> dict[str, object]:
-    """Each categorical's level of most weight, from the first pass of each fold or group."""
-    names = design.shape.categoricals
-    totals: list[LevelCounts] = total(map(_level_weights, parts)) if names else []
+def largest_levels(
+    design: Design, levels: Sequence[Levels], weights: Sequence[np.ndarray]
+) -> dict[str, object]:
+    """Each categorical's level of most weight: the first, of those that differ by rounding."""
     largest = {}
-    for name, found in zip(names, totals, strict=True):
-        order = design.level_order(name, found.levels)
-        # Of levels that only rounding tells apart, the first.
-        is_largest = found.counts[order] >= found.counts.max() * (1 - 1e-11)
-        largest[name] = found.levels[order[is_largest.argmax()]]
+    for name, own, weight in zip(design.shape.categoricals, levels, weights, strict=True):
+        order = design.level_order(name, own)
+        largest[name] = own[order[np.argmax(weight[order] >= weight.max() * (1 - 1e-11))]]
     return largest
-
-
-def _level_weights(joint: XYMoments) -> list[LevelCounts]:
-    layout, found = joint.layout, {}
-    weights = joint.margins.means[joint.x] * joint.margins.weight
-    for factor, span in zip(layout.shape.factors, layout.spans, strict=True):
-        table = weights[span][:: len(factor.monomials)].reshape(layout.grid(factor))
-        for axis, c in enumerate(factor.categoricals):
-            by_level = np.moveaxis(table, axis, 0).reshape(table.shape[axis], -1).sum(axis=1)
-            found[c] = LevelCounts(layout.levels[c], by_level)
-    return [found[c] for c in sorted(found)]
 
 
 def _next_lesson(design: Design, frequencies: bool) -> Lesson:

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from glr_dask.design.coefficients import CoefficientIndex
 from glr_dask.design.encoding import Tally
 from glr_dask.design.levels import check_levels
@@ -26,9 +28,9 @@ from glr_dask.fitting.recency import weigh_by_age
 from glr_dask.fitting.splits import WHOLE, Split
 from glr_dask.fitting.statistics import Statistics
 from glr_dask.fitting.warm_start import WarmStart
-from glr_dask.matrix.layout import WorkingLayout
+from glr_dask.matrix.layout import WorkingLayout, WorkingShape
 from glr_dask.models.model import Model
-from glr_dask.summaries.moments import Moments, SumMoments
+from glr_dask.summaries.moments import Margins, Moments, SumMoments
 from glr_dask.summaries.questions import Answerer, Key, run
 
 _LONG_SOLVE = 1_000  # From this many coefficients, a solve is worth several BLAS threads.
@@ -78,7 +80,9 @@ def _fit_by(
 
     # Folds and clusters play no part in prediction.
     roles = replace(design.roles, clusters=(), keys=design.roles.keys if model.groups else ())
-    model = replace(model, design=replace(design, roles=roles), report=dataset.report(model.report))
+    model = replace(
+        model, design=replace(model.design, roles=roles), report=dataset.report(model.report)
+    )
     moments = summaries.get(None)
     if not isinstance(moments, Moments):
         return Outcome(model)
@@ -100,20 +104,52 @@ def _solve(
     if design.roles.label is not None:
         require_classes(joint.levels[-1], design.roles, options)
     if options.reference == "largest":
-        largest = largest_levels(design, map(method.moments, summaries.values()))
+        largest = largest_levels(design, layout.levels, _level_weights(method, summaries, layout))
         method = replace(method, options=replace(options, reference=largest))
     terms = CoefficientIndex.of(design, layout, method.options.coding)
     # After a short solve, idle BLAS threads would spin, and take the cores from the next pass.
     is_long = len(terms.names) >= _LONG_SOLVE and options.solver != "gradient"
     with nullcontext() if is_long else tuned():
         model = run(split.fit(method, summaries, joint, terms, start), answer)
-    if layout.levels and model.groups is None and model.level_weights is None:
-        weights = total(level_weights(method.moments(s), layout) for s in summaries.values())
-        model = replace(model, level_weights=tuple(weights))
+    if model.groups is not None:
+        return model
+    if model.layout.levels and model.level_weights is None:
+        weights = _level_weights(method, summaries, layout)[: len(model.layout.levels)]
+        model = replace(model, level_weights=weights)
+    if model.layout.shape.variables and model.deviations is None:
+        model = replace(model, deviations=_deviations(method, summaries, model.layout))
     return model
 
 
+def _level_weights(
+    method: Method[Summary], summaries: Mapping[Key, Summary], layout: WorkingLayout
+) -> tuple[np.ndarray, ...]:
+    parts = map(method.moments, summaries.values()) if layout.levels else ()
+    return tuple(total(level_weights(part, layout) for part in parts) or ())
+
+
+def _deviations(
+    method: Method[Summary], summaries: Mapping[Key, Summary], layout: WorkingLayout
+) -> np.ndarray:
+    """The standard deviation of each of the layout's variables."""
+    shape = WorkingShape(layout.shape.variables)
+    parts = (method.moments(summary).moments for summary in summaries.values())
+    return total(_margins_of(shape, part) for part in parts).deviations[1:]
+
+
+def _margins_of(shape: WorkingShape, part: Moments | Margins) -> Margins:
+    """Of some variables alone, so that no table of levels is touched."""
+    layout = part.layout.narrowed(shape)
+    columns = layout.columns_in(part.layout)
+    if isinstance(part, Margins):
+        return Margins(layout, part.means[columns], part.squares[columns], part.weight, part.n_rows)
+    sums, squares = part.gram.square[0, columns], part.gram.square[columns, columns]
+    means = np.r_[0.0, layout.centre] + sums / part.weight
+    return Margins(layout, means, squares - sums**2 / part.weight, part.weight, part.n_rows)
+
+
 def gather_statistics(dataset: Dataset) -> Statistics:
+    require_combination({*features_of(dataset.design, Options()), Feature.NO_ROWS})
     require_frozen(dataset.design)
     moments = dataset.ask(SumMoments(dataset.design.joint_shape))
     family = dataset.encoder.family

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -181,6 +182,11 @@ def positions(values: Levels, levels: Levels) -> np.ndarray:
         found = np.searchsorted(levels, cast).clip(max=len(levels) - 1)
         return np.where((levels[found] == cast) & exact, found, -1)
     if isinstance(levels[0], tuple):
+        if len(values) == 1:
+            with suppress(TypeError):
+                place = bisect_left(levels, values[0], hi=len(levels) - 1)
+                if levels[place] == values[0]:
+                    return np.array([place])
         index = dict(zip(levels, range(len(levels)), strict=True))
         return np.array([index.get(value, -1) for value in values], np.intp)
     if isinstance(levels, Texts) and values.dtype != bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from glr_dask.kernels.encoding import search_texts
 
 _FEW_LEVELS = 2_000  # Hashing so many anew for each chunk is cheap, and needs no compiled loop.
-_FEW_VALUES = 4
 
 
 class Texts:
@@ -63,21 +62,22 @@ class Texts:
     def nbytes(self) -> int:
         return self.array.nbytes
 
-    def position(self, text: str) -> int:
-        """Where one string stands among these levels, or -1."""
-        ends, data = map(memoryview, self._buffers())
-        wanted = text.encode(errors="surrogatepass")
+    def finder(self) -> Callable[[str], int]:
+        """A function that says where one string stands among these levels, or -1."""
+        (ends, data), places = map(memoryview, self._buffers()), range(len(self))
 
         def level(place: int) -> bytes:
             return data[ends[place] : ends[place + 1]].tobytes()
 
-        place = bisect_left(range(len(self)), wanted, key=level)
-        return place if place < len(self) and level(place) == wanted else -1
+        def find(text: str) -> int:
+            wanted = text.encode(errors="surrogatepass")
+            place = bisect_left(places, wanted, key=level)
+            return place if place in places and level(place) == wanted else -1
+
+        return find
 
     def positions(self, values: Texts) -> np.ndarray:
         """Where each value stands among these levels, or -1."""
-        if len(self) > _FEW_LEVELS and len(values) <= _FEW_VALUES:
-            return np.array([self.position(value) for value in values], np.intp)
         if len(self) > _FEW_LEVELS and is_ascending(values.array):
             return self._search(values).clip(-1)
         return pc.index_in(values.array, self.array).fill_null(-1).to_numpy().astype(np.intp)

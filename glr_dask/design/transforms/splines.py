@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import factorial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 _MAX_DF = 200
 _MAX_DEGREE = 10
-_FEW_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -108,11 +107,10 @@ class Spline(Transform[Extremes | Histogram]):
         return _Pieces.of(self.basis(), np.array(self.all_knots, float))
 
     def apply(self, x: np.ndarray, out: np.ndarray) -> None:
-        # For one row, compiling would cost more than it can ever save.
-        loop: Any = evaluate_pieces
-        loop = loop.__wrapped__ if len(x) <= _FEW_ROWS else loop
         pieces = self._pieces
-        loop(np.ascontiguousarray(x), pieces.breaks, pieces.first, pieces.coefficients, out)
+        evaluate_pieces(
+            np.ascontiguousarray(x), pieces.breaks, pieces.first, pieces.coefficients, out
+        )
 
     def sql(self, x: str) -> list[str]:
         return [self._pieces.sql(x, column) for column in range(self.width)]
