@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import InitVar, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 
@@ -61,7 +61,6 @@ class Roles:
     clusters: tuple[str, ...] = ()
     keys: tuple[str, ...] = ()
     time: str | None = None
-    cluster: InitVar[str | None] = None
 
     @property
     def numbers(self) -> list[str]:
@@ -71,9 +70,6 @@ class Roles:
     @property
     def categories(self) -> list[str]:
         return [name for name in (self.label, *self.clusters, *self.keys) if name is not None]
-
-
-Roles.cluster = property(lambda roles: next(iter(roles.clusters), None))  # type: ignore
 
 
 @dataclass(frozen=True)

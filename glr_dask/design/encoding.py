@@ -91,7 +91,6 @@ class Encoder:
         if self.decay is not None and self.decay.newest is not None:
             weight = self.decay.factors(times) * (1.0 if weight is None else weight)
 
-        clusters = tuple(map(values.category, roles.clusters))
         block = DesignBlock(
             values.n_rows,
             values.variables(),
@@ -102,8 +101,7 @@ class Encoder:
             weight,
             None if roles.offset is None else values.number(roles.offset),
             self._key(values),
-            cluster=clusters[0] if clusters else None,
-            clusters=clusters,
+            clusters=tuple(map(values.category, roles.clusters)),
             effects=tuple(map(values.category, design.absorbed_columns)),
             share=chunk.share * values.n_rows / max(chunk.n_rows, 1),
         )
