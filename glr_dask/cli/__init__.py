@@ -16,6 +16,7 @@ __all__ = ["main"]
         predict.predict,
         show.show,
         questions.test,
+        questions.effects,
         questions.compare,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},

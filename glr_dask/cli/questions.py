@@ -1,4 +1,4 @@
-"""`glr-dask test` and `compare`, which read no rows."""
+"""`glr-dask test`, `effects` and `compare`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,17 @@ from typing import Any
 import click
 
 import glr_dask
-from glr_dask.cli.options import JSON, Command, columns, model_argument, option, section
+from glr_dask.cli.options import (
+    JSON,
+    UNSEEN,
+    Command,
+    Data,
+    columns,
+    model_argument,
+    option,
+    reads_data,
+    section,
+)
 from glr_dask.cli.running import echo_figures, echo_json, echo_table, running
 
 
@@ -49,6 +59,35 @@ def test(
             echo_figures(asdict(single(estimator).wald_test(hypotheses, output)), as_json)
         else:
             echo_table(single(estimator).anova(), as_json)
+
+
+@click.command(cls=Command)
+@model_argument
+@section(
+    "Options",
+    columns("--features", "Default: all."),
+    columns("--by", "Average within each segment of these columns."),
+    UNSEEN,
+    JSON,
+)
+@reads_data
+def effects(
+    model: str,
+    data: Data,
+    features: list[str] | None,
+    by: list[str] | None,
+    unseen: str | None,
+    as_json: bool | None,
+) -> None:
+    """Print how much the prediction changes with each feature, on average over some rows.
+
+    \b
+    Example:
+      glr-dask effects model.json sales/ --features price --by region
+    """
+    with data.opened() as scan:
+        estimator = single(data.prepared(glr_dask.load(model), unseen))
+        echo_table(estimator.marginal_effects(scan, features, by), as_json)
 
 
 @click.command(cls=Command)

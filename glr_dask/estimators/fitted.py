@@ -80,8 +80,8 @@ class Fitted(Predicting):
         {'n_rows': 2400, 'n_skipped': 0}
         """
         source, predictor = self._open(X, offset=offset)
-        keys = _columns(source, partition_by)
-        kept, added = _columns(source, [*as_names(keep), *keys]), self._score_types()
+        keys = columns_of(source, partition_by)
+        kept, added = columns_of(source, [*as_names(keep), *keys]), self._score_types()
         if clash := added.keys() & set(kept):
             raise ValueError(f"keep names {listing(sorted(clash))}, which the output has already.")
         request = with_columns(predictor.encoder.design.request(), kept)
@@ -144,7 +144,7 @@ class Fitted(Predicting):
         >>> model.evaluate("holdout/", by="region")[["mean_observed", "mean_predicted"]]
         """
         source, predictor = self._open_to_score(X, y=y, sample_weight=sample_weight, offset=offset)
-        predictors, by = [predictor], _columns(source, by or ())
+        predictors, by = [predictor], columns_of(source, by or ())
         if baseline is not None:
             predictors.append(self._rival(baseline, source, predictor, offset is not None))
         totals = self._totals(source, Evaluation(predictors, by))
@@ -226,5 +226,5 @@ def _targets(roles: Roles) -> tuple[str, ...]:
     return roles.targets if roles.label is None else (roles.label,)
 
 
-def _columns(source: Source, names: str | Sequence[str]) -> tuple[str, ...]:
+def columns_of(source: Source, names: str | Sequence[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(source.find, as_names(names))))

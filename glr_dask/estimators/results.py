@@ -1,4 +1,4 @@
-"""A single model's coefficients, inference and plots."""
+"""The questions that a single model answers."""
 
 from __future__ import annotations
 
@@ -8,72 +8,39 @@ from typing import Any
 
 import numpy as np
 
-from glr_dask.errors import DataError, require_choice
-from glr_dask.estimators.fitted import Fitted
-from glr_dask.fitting.options import require_number
+from glr_dask.design.building import as_names
+from glr_dask.design.design import is_array
+from glr_dask.errors import require_choice
+from glr_dask.estimators.attributes import Attributes
+from glr_dask.estimators.fitted import columns_of
+from glr_dask.estimators.plotting import Plotting
 from glr_dask.inference import wald
 from glr_dask.inference.wald import Significance
-from glr_dask.models.diagnostics import Bins, binned
-from glr_dask.models.model import Quality
-from glr_dask.models.passing import one_pass
-from glr_dask.reporting import plots
+from glr_dask.models.model import checked_level
+from glr_dask.reporting.marginal import marginal_table, questions
+from glr_dask.reporting.relativities import relativities
 from glr_dask.sources.mapping import map_rows
 
 
-class Results(Fitted):
-    def _by_output(self, values: np.ndarray) -> Any:
-        """scikit-learn's shapes: no axis for a single target, but always one for classes."""
-        model = self._model
-        return values if model.design.several_targets or model.classes is not None else values[0]
+class Results(Attributes, Plotting):
+    def relativities(self, level: float = 0.95) -> Any:
+        """Each level's factor under the log link, or its odds ratio under the logit link.
 
-    def _by_target(self, values: np.ndarray) -> Any:
-        return values if self._model.design.several_targets else float(values[0])
+        Parameters
+        ----------
+        level
+            The intervals' coverage.
 
-    @property
-    def _quality(self) -> Quality:
-        assert self._model.quality is not None
-        return self._model.quality
+        Returns
+        -------
+        A DataFrame by feature and level, reference levels included, of `relativity`, `ci_low`,
+        `ci_high` and the level's total `weight` in the fit.
 
-    @property
-    def coef_(self) -> np.ndarray:
-        return self._by_output(self._model.coefficients[:, int(self._model.design.intercept) :])
-
-    @property
-    def intercept_(self) -> Any:
-        model = self._model
-        return self._by_output(model.coefficients[:, : int(model.design.intercept)].sum(axis=1))
-
-    @property
-    def deviance_(self) -> Any:
-        return self._by_target(self._quality.deviance)
-
-    @property
-    def null_deviance_(self) -> Any:
-        return self._by_target(self._quality.null_deviance)
-
-    @property
-    def dispersion_(self) -> Any:
-        return self._by_target(self._quality.dispersion)
-
-    @property
-    def aic_(self) -> Any:
-        return self._by_target(self._quality.aic)
-
-    @property
-    def df_residual_(self) -> float:
-        return self._quality.df_residual
-
-    @property
-    def covariance_(self) -> np.ndarray:
-        """Of the rows of `coef_table()`, with a leading axis for several targets; NaN if none."""
-        model = self._model
-        if model.covariance is not None:
-            matrices = model.covariance.of_coefficients()
-        else:
-            count = len(self._quality.deviance)
-            size = model.coefficients.size // count
-            matrices = np.broadcast_to(np.nan, (count, size, size))
-        return matrices if model.design.several_targets else matrices[0]
+        Examples
+        --------
+        >>> model.relativities().loc["region"]
+        """
+        return relativities(self._model, level)
 
     def wald_test(self, hypothesis: str | Sequence[str], output: Any = None) -> Significance:
         """Test linear restrictions on the coefficients, under the fit's covariance.
@@ -105,6 +72,50 @@ class Results(Fitted):
         """
         return wald.anova(self._model)
 
+    def marginal_effects(
+        self,
+        X: Any,
+        features: str | Sequence[str] | None = None,
+        by: str | Sequence[str] | None = None,
+        *,
+        sample_weight: Any = None,
+        offset: Any = None,
+        level: float = 0.95,
+    ) -> Any:
+        """How much the prediction changes with each feature, on average over some rows. One pass.
+
+        A number has its slope, through every term that uses it. A level has its difference from
+        the reference level, and a column of 0 and 1 the difference between those.
+
+        Parameters
+        ----------
+        X
+            The rows to average over. They need no target.
+        features
+            By default, all.
+        by
+            Columns whose values divide the rows into segments, each with its own averages.
+        sample_weight, offset
+            By default, the fitted columns.
+        level
+            The intervals' coverage.
+
+        Returns
+        -------
+        A DataFrame of `effect`, `std_error`, `statistic`, `p_value`, `ci_low` and `ci_high`.
+
+        Examples
+        --------
+        >>> model.marginal_effects("sales/", ["price"], by="region")
+        """
+        model, fitted = self._model, self._model.design.roles.weight
+        if sample_weight is None and fitted is not None and not is_array(fitted):
+            sample_weight = fitted
+        source, predictor = self._open(X, sample_weight=sample_weight, offset=offset)
+        chosen = None if features is None else as_names(features)
+        asked = questions(model, predictor, chosen, columns_of(source, by or ()))
+        return marginal_table(model, source, asked, checked_level(level), self._settings.progress)
+
     def predict_interval(
         self, X: Any, level: float = 0.95, kind: str = "mean", *, offset: Any = None
     ) -> Any:
@@ -116,6 +127,8 @@ class Results(Fitted):
         model = self._model
         require_choice("kind", kind, ("mean", "observation"))
         covariance = wald.require_covariance(model, "Intervals")
+        if covariance.partial:
+            raise ValueError("Intervals would leave out the uncertainty of the absorbed levels.")
         if len(model.coefficients) > 1:
             raise ValueError("Intervals need a model of one target or two classes.")
         if kind == "observation" and not model.family.least_squares:
@@ -125,58 +138,3 @@ class Results(Fitted):
         function = partial(predictor.interval, covariance.critical_value(level), noise)
         request, labels = predictor.encoder.design.request(), ["prediction", "low", "high"]
         return map_rows(source, request, function, np.empty((0, 3)), labels, as_frame=True)
-
-    def plot_coefficients(
-        self, level: float = 0.95, ax: Any = None, *, terms: str | Sequence[str] | None = None
-    ) -> Any:
-        """Draw the coefficients with their confidence intervals. Returns the matplotlib axes.
-
-        Parameters
-        ----------
-        level
-            The intervals' coverage.
-        ax
-            The axes to draw on. By default, a new figure's.
-        terms
-            The features or terms to show. By default, the 40 largest coefficients.
-
-        Examples
-        --------
-        >>> model.plot_coefficients(terms="event_time")
-        """
-        return plots.coefficients(self._model, level, ax, terms)
-
-    def plot_residuals(
-        self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        offset: Any = None,
-        bins: int = 30,
-        ax: Any = None,
-    ) -> Any:
-        """Draw the mean residual in bins of the prediction, from one pass over the data."""
-        return plots.residuals(self._model, self._bins(X, y, sample_weight, offset, bins), ax)
-
-    def plot_calibration(
-        self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        offset: Any = None,
-        bins: int = 20,
-        ax: Any = None,
-    ) -> Any:
-        """Draw the observed mean against the predicted, from one pass over the data."""
-        return plots.calibration(self._model, self._bins(X, y, sample_weight, offset, bins), ax)
-
-    def _bins(self, X: Any, y: Any, sample_weight: Any, offset: Any, count: int) -> list[Bins]:
-        require_number("bins", count, 1, whole=True)
-        source, predictor = self._open_to_score(X, y=y, sample_weight=sample_weight, offset=offset)
-        request, shown = predictor.encoder.design.request(), self._settings.progress
-        found = one_pass(source, request, partial(binned, predictor), "bins", shown)
-        if found is None:
-            raise DataError("There are no rows to plot. Check the path and the filter.")
-        return [each.coarsened(count) for each in found]

@@ -57,8 +57,8 @@ def wald_test(model: Model, text: str | Sequence[str], output: object = None) ->
     if aliased.all() or (aliased & ~hypothesis.implied).any():
         used = hypothesis.matrix.any(axis=0) & ~covariance.kept
         raise ValueError(
-            f"The hypothesis uses {listing(np.array(model.terms)[used].tolist())}: aliased, so the "
-            "data say nothing of it."
+            f"The hypothesis uses {listing(np.array(model.terms)[used].tolist())}: aliased or "
+            "absorbed, so with no standard error."
             if used.any()
             else "The hypothesis names no coefficient."
         )

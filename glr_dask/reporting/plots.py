@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from glr_dask.design.coefficients import INTERCEPT
+from glr_dask.inference.curves import Curve
+from glr_dask.losses.links import IDENTITY, LOG
 from glr_dask.models.diagnostics import Bins
 from glr_dask.models.model import Model
 from glr_dask.models.naming import Names, output_names
@@ -73,6 +75,46 @@ def coefficients(model: Model, level: float = 0.95, ax: Any = None, terms: Names
     names = (": ".join(map(str, n)) if isinstance(n, tuple) else n for n in table.index)
     ax.set_yticks(places, list(map(_plain, names)))
     ax.set_ylim(len(table) - 0.5, -0.5)
+    return ax
+
+
+def term(model: Model, feature: str, curve: Curve, level: float, ax: Any = None) -> Any:
+    """Under the log link the changes are drawn as factors."""
+    link, points, outputs = model.family.output_link, curve.points, output_names(model)
+    scale = np.exp if link == LOG else np.asarray
+    base = _plain(points[curve.base] if curve.n_levels else f"{points[curve.base]:.4g}")
+    kind = {LOG: "relativity", IDENTITY: "change in the prediction"}.get(link)
+    value = f"{kind or f'change on the {link.name} scale'}, against {base}"
+    title, critical = _plain(feature), np.nan
+    if model.covariance is not None:
+        title, critical = (
+            f"{title}, with {100 * level:g}% intervals",
+            model.covariance.critical_value(level),
+        )
+    if curve.n_levels and curve.n_levels > len(points):
+        title += f": the {len(points)} heaviest of {curve.n_levels:,} levels"
+
+    if curve.n_levels:
+        ax = _axes(ax, title, value, "", height_for(len(points)))
+        ax.axvline(scale(0), color="0.5", linewidth=0.8)
+        ax.set_yticks(range(len(points)), list(map(_plain, points)))
+        ax.set_ylim(len(points) - 0.5, -0.5)
+    else:
+        ax = _axes(ax, title, _plain(feature), value)
+        ax.axhline(scale(0), color="0.5", linewidth=0.8)
+    for i in range(int(model.family.couples_outputs), len(curve.changes)):
+        change, margin = curve.changes[i], critical * curve.errors[i]
+        middle, low, high = scale([change, change - margin, change + margin])
+        name = None if outputs is None else _plain(outputs[1][i])
+        if curve.n_levels:
+            places = np.arange(len(points)) + 0.6 * ((i + 0.5) / len(curve.changes) - 0.5)
+            (line,) = ax.plot(middle, places, "o", markersize=4, label=name)
+            ax.hlines(places, low, high, color=line.get_color(), linewidth=1.5)
+        else:
+            (line,) = ax.plot(points, middle, label=name)
+            ax.fill_between(points, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+    if outputs is not None:
+        ax.legend(frameon=False)
     return ax
 
 

@@ -31,6 +31,8 @@ def as_record(model: Model, terms: Names = None) -> dict[str, Any]:
         "offset": roles.offset,
         "weights": roles.weight,
         "reference_levels": reference_names(model),
+        "absorbed": {effect.name: effect.n_levels for effect in model.effects},
+        "first_stage": model.first_stage and model.first_stage.table().to_dict("index"),
         "coefficients": named(model.coefficients),
         "std_errors": named(model.std_errors()),
         "report": asdict(model.report),

@@ -44,6 +44,8 @@ def _scoring(model: Model) -> Iterator[str]:
     for role, column in (("Offset", roles.offset), ("Weights", roles.weight)):
         if column is not None:
             yield f"{role}: {'an array' if is_array(column) else column}"
+    for effect in model.effects:
+        yield f"Absorbed: {effect.name}, {effect.n_levels:,} levels"
     if references := reference_names(model):
         named = [f"{name}[{level}]" for name, level in references.items()]
         yield f"Reference levels: {', '.join(named)}"
@@ -53,7 +55,8 @@ def _reading(model: Model) -> Iterator[str]:
     report = model.report
     dropped = f", {report.n_dropped:,} dropped for missing values" if report.n_dropped else ""
     groups = "" if model.groups is None else f" in {len(model.groups.keys):,} groups"
-    yield f"Rows: {report.n_rows:,}{groups}{dropped}"
+    removed = f", {report.n_removed:,} removed with their levels" if report.n_removed else ""
+    yield f"Rows: {report.n_rows:,}{groups}{dropped}{removed}"
     reused = f", {report.files_reused:,} reused from the store" if report.files_reused else ""
     if report.files_read or reused:
         yield f"Files: {report.files_read:,} read{reused}"
@@ -81,13 +84,28 @@ def _figures(model: Model) -> Iterator[str]:
             adjusted = 1 - left * quality.df_null / df_residual
             statistic = (1 / left - 1) * df_residual / df_model
         yield f"R²: {numbers(1 - left)}, adjusted {numbers(adjusted)}"
-        if covariance is not None and df_model > 0 and df_residual > 0:
+        if (within := within_r2(model)) is not None:
+            yield f"Within R²: {numbers(within)}"
+        is_classical = covariance is not None and model.first_stage is None and not model.effects
+        if is_classical and df_model > 0 and df_residual > 0:
             yield (
                 f"F: {numbers(statistic)} on {df_model:,.0f} and {df_residual:,.0f} degrees of "
                 f"freedom, p-value {p_values(fdtrc(df_model, df_residual, statistic))} (classical)"
             )
+    if (stage := model.first_stage) is not None:
+        yield f"Instruments: {listing(stage.instruments, 20)}"
+        for term, statistic in zip(stage.terms, stage.f_statistic, strict=True):
+            yield f"First stage of {term}: F {numbers(statistic)}{', weak' * (term in stage.weak)}"
     if covariance is not None:
         yield f"Standard errors: {covariance.kind.replace('nonrobust', 'classical')}"
+
+
+@np.errstate(all="ignore")
+def within_r2(model: Model) -> np.ndarray | None:
+    quality = model.quality
+    if quality is None or quality.effects_deviance is None:
+        return None
+    return 1 - quality.deviance / quality.effects_deviance
 
 
 def _cautions(model: Model) -> Iterator[str]:

@@ -31,3 +31,8 @@ def test_compare():
     found = as_json("compare small.json model.json")
     assert found["small.json"]["a"]["coef"] == pytest.approx(smf.ols("y ~ a", FRAME).fit().params.a)
     assert "c[west]" not in run("compare small.json model.json --terms a").stdout
+
+
+def test_effects():
+    found = as_json("effects model.json data --features a --by c")
+    assert found["west,a"]["effect"] == pytest.approx(smf.ols("y ~ a + c", FRAME).fit().params.a)

@@ -6,6 +6,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
@@ -97,3 +98,26 @@ def test_terms_choose_what_is_shown():
     assert shown(["a:c", "c[west]"]) == ["c[west]", "a:c[south]", "a:c[west]"]
     with pytest.raises(ValueError, match="Did you mean 'c\\[west\\]'"):
         shown("c[wast]")
+
+
+def test_relativities():
+    frame = FRAME.assign(w=FRAME.index % 3 + 1.0)
+    model = glr.GLM("poisson", formula="count ~ b + c + cut(a, [-1, 1])", reference={"c": "south"})
+    found = model.fit(frame, None, "w").relativities()
+    formula = "count ~ b + C(c, Treatment('south')) + pd.cut(a, [-9, -1, 1, 9])"
+    fitted = smf.glm(formula, frame, family=sm.families.Poisson(), var_weights=frame.w).fit()
+    expected = np.exp(np.c_[fitted.params, fitted.conf_int()])
+    assert_allclose(found.iloc[[0, 2, 4, 5], :3], expected[1:5], rtol=1e-5)
+    assert found.loc["c", "south"].tolist() == [1, 1, 1, frame.w[frame.c == "south"].sum()]
+    assert (
+        found.weight.iloc[3:].tolist()
+        == frame.w.groupby(pd.cut(frame.a, [-9, -1, 1, 9]), observed=True).sum().tolist()
+    )
+    with pytest.raises(ValueError, match="log link"):
+        glr.LinearRegression().fit(FRAME, "y").relativities()
+
+
+def test_a_poisson_summary_remarks_on_overdispersion_only_if_it_is_clear():
+    assert "overdispersed" in repr(glr.GLM("poisson", features=["c"]).fit(FRAME, "count").summary())
+    right = glr.GLM("poisson", features=["a", "b", "c"]).fit(FRAME, "count")
+    assert "overdispersed" not in repr(right.summary())
