@@ -17,22 +17,38 @@ from glr_dask.cli.running import echo_json, running
     "Options",
     columns("--terms", "Show only these features or terms."),
     option("--plot", "Also draw the model, as .png, .svg or .pdf.", metavar="FILE"),
+    option("--sql", "Print instead a query that scores this table.", metavar="TABLE"),
+    option("--dialect", "The SQL dialect, by SQLGlot's name. By default duckdb.", metavar="NAME"),
     JSON,
 )
-def show(model: str, terms: list[str] | None, plot: str | None, as_json: bool | None) -> None:
+def show(
+    model: str,
+    terms: list[str] | None,
+    plot: str | None,
+    sql: str | None,
+    dialect: str | None,
+    as_json: bool | None,
+) -> None:
     """Print a saved model's coefficients and figures.
 
     \b
     Example:
       glr-dask show model.json --plot coefficients.png
     """
+    if sql is None and dialect is not None:
+        raise click.UsageError("--dialect is for the query of --sql TABLE. Give that too.")
+    if sql is not None and (terms or as_json):
+        raise click.UsageError("--sql prints only the query, so leave out --terms and --json.")
     with running():
         estimator = glr_dask.load(model)
         if plot is not None:
             from glr_dask.reporting.overview import save_overview
 
             save_overview(estimator.model_, plot, terms)
-        echo_model(estimator, as_json, terms)
+        if sql is None:
+            echo_model(estimator, as_json, terms)
+        else:  # With `color`, an escape character within a level is not taken out.
+            click.echo(estimator.to_sql(sql, dialect or "duckdb"), color=True)
 
 
 def echo_model(estimator: Any, as_json: bool | None, terms: list[str] | None = None) -> None:

@@ -207,6 +207,29 @@ class Fitted(Predicting):
         """
         return coefficient_table(self._model, level)
 
+    def to_sql(
+        self, table: str | Sequence[str], dialect: str = "duckdb", *, probabilities: bool = False
+    ) -> str:
+        """A query of a table's columns and `prediction`: `predict`'s value, or else NULL.
+
+        Parameters
+        ----------
+        table
+            Its name, such as "sales" or "shop.sales", or the parts of a name that holds dots.
+        dialect
+            One of SQLGlot's, such as "sqlite", "postgres", "bigquery" or "snowflake".
+        probabilities
+            Add a classifier's column `probability_<class>` for each class.
+
+        Examples
+        --------
+        >>> duckdb.sql(model.to_sql("sales")).df()
+        """
+        from glr_dask.models.sql.prediction import prediction_query
+
+        model, names, unseen = self._model, self._prediction_names(), self._settings.unseen
+        return prediction_query(model, names, table, dialect, unseen, probabilities)
+
     def summary(self, terms: str | Sequence[str] | None = None) -> Summary:
         """The coefficients and the fit's figures: text when printed, HTML in a notebook.
 

@@ -187,7 +187,7 @@ class _Rows:
         return self._predicted(name, level, replace(self.block, categories=tuple(categories)))
 
     def _of_number(self, column: str) -> NumberSums:
-        variables, slope = self.matrix.layout.shape.variables, self._slope(column)
+        variables, slope = self.values.design.shape.variables, self._slope(column)
         is_variable = column in variables
         x = (
             self.block.numbers[0][variables.index(column)]
