@@ -13,7 +13,6 @@ from glr_dask.design.design import Design
 from glr_dask.design.encoding import Encoder, Tally
 from glr_dask.errors import ChangingRowsError, DataError, listing
 from glr_dask.execution import shelves
-from glr_dask.execution.cluster import require_connected
 from glr_dask.execution.keeping import KeptRows
 from glr_dask.execution.passes import check_cluster, reduce
 from glr_dask.execution.plan import Plan
@@ -148,6 +147,8 @@ class Dataset(ExitStack):
 
     def plan(self) -> Plan[RawChunk]:
         if self._client is not None:  # Or Dask would go on quietly, on this machine's threads.
+            from glr_dask.execution.cluster import require_connected
+
             require_connected(self._client)
         if self._plan is None:
             plan = self.source.plan(replace(self.design.request(), joined=True))

@@ -16,6 +16,7 @@ from glr_dask.fitting.posing import XYMoments
 from glr_dask.fitting.splits import Split
 from glr_dask.fitting.warm_start import WarmStart
 from glr_dask.matrix.layout import WorkingLayout, dense
+from glr_dask.matrix.levels import as_levels
 from glr_dask.models.model import Groups, Model, Report
 from glr_dask.solvers.penalty import Penalty
 from glr_dask.solvers.problem import Problem
@@ -37,7 +38,7 @@ class ByGroup(Split):
         terms: CoefficientIndex,
         start: WarmStart | None,
     ) -> Solver[Model]:
-        keys = sorted(summaries)  # type: ignore[type-var]
+        keys = as_levels(summaries).tolist()
         table = _Table(method, keys, layout, terms)
         left = np.ones(len(keys), bool)
         for fits in (yield from method.solve_in_bulk(summaries, terms, start)):
@@ -156,15 +157,9 @@ class _Table(Generic[Summary]):
             n_iter=self.n_iter,
             converged=self.converged,
             groups=Groups(
-                _key_array(self.keys), self.centres, self.std_errors, self.n_rows, self.df
+                as_levels(self.keys), self.centres, self.std_errors, self.n_rows, self.df
             ),
         )
-
-
-def _key_array(keys: Sequence[Key]) -> np.ndarray:
-    if isinstance(keys[0], int) and not isinstance(keys[0], bool):  # Floats would merge long ids.
-        return np.array(keys, np.uint64 if keys[-1] >= 2**63 else np.int64)  # type: ignore[operator]
-    return np.array(keys) if isinstance(keys[0], bool | float) else np.fromiter(keys, object)
 
 
 def _terms_among(

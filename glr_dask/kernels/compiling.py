@@ -6,7 +6,9 @@ Importing Numba takes a while, so work that needs no loop never does. A loop can
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import wraps
 from typing import Annotated, Any, ParamSpec, TypeVar, get_type_hints
@@ -37,6 +39,17 @@ OutIndices = Annotated[np.ndarray, Array("int64", 1, written=True)]
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 _compiling = threading.Lock()
+_is_interpreting = ContextVar("interpreting", default=False)
+
+
+@contextmanager
+def interpreted() -> Iterator[None]:
+    """Run the loops as plain Python, for work so small that compiling could never pay."""
+    token = _is_interpreting.set(True)
+    try:
+        yield
+    finally:
+        _is_interpreting.reset(token)
 
 
 def compiled(loop: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -57,6 +70,8 @@ def _lazily(
     @wraps(loop)
     def call(*arguments: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
         nonlocal machine_code
+        if _is_interpreting.get():
+            return loop(*arguments, **named)
         if machine_code is None:
             with _compiling:
                 machine_code = machine_code or _compile(loop, fastmath)
