@@ -12,6 +12,7 @@ from glr_dask.estimators.gaussian import (
 )
 from glr_dask.estimators.generalised import GLM, LogisticRegression
 from glr_dask.estimators.per_group import PerGroup
+from glr_dask.estimators.robust import HuberRegression, QuantileRegression
 from glr_dask.fitting.statistics import Statistics
 from glr_dask.sources.files.parquet import scan_parquet
 
@@ -21,12 +22,14 @@ __all__ = [
     "ConstrainedRegression",
     "ElasticNet",
     "ElasticNetCV",
+    "HuberRegression",
     "Lasso",
     "LassoCV",
     "LinearRegression",
     "LogisticRegression",
     "LogitLinearRegression",
     "PerGroup",
+    "QuantileRegression",
     "Ridge",
     "Statistics",
     "load",

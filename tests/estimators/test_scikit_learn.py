@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-import glr_dask as glr
+import glr_dask.estimators as glr
 from tests.helpers import sample_frame
 
 ESTIMATORS = [
@@ -22,6 +22,8 @@ ESTIMATORS = [
     glr.LogisticRegression(C=1),
     glr.GLM(),
     glr.GLM("poisson", alpha=0.1),
+    glr.QuantileRegression(),
+    glr.HuberRegression(),
 ]
 
 
