@@ -34,6 +34,7 @@ from glr_dask.cli.running import echo_figures
     "Predicting",
     UNSEEN,
     option("--offset", "A column, an expression or a number. Default: as fitted."),
+    option("--exposure", "The same, for a log link. 1 gives rates."),
 )
 @reads_data
 def predict(
@@ -46,6 +47,7 @@ def predict(
     as_json: bool | None,
     unseen: str | None,
     offset: str | None,
+    exposure: str | None,
 ) -> None:
     """Write a saved model's predictions as Parquet, and say how many rows got none.
 
@@ -68,6 +70,7 @@ def predict(
             bool(overwrite),
             partition_by=partition_by or (),
             offset=offset,
+            exposure=exposure,
             metadata=names,
         )
     echo_figures(counts, as_json)

@@ -48,6 +48,7 @@ class Fitted(Predicting):
         *,
         partition_by: str | Sequence[str] = (),
         offset: Any = None,
+        exposure: Any = None,
         metadata: Mapping[str, str] | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> RowCounts:
@@ -55,7 +56,7 @@ class Fitted(Predicting):
 
         Parameters
         ----------
-        X, offset
+        X, offset, exposure
             As for `predict`.
         destination
             A folder outside the input, which holds nothing but earlier predictions.
@@ -79,7 +80,7 @@ class Fitted(Predicting):
         >>> model.predict_parquet("sales/", "scored/", keep=["id"], partition_by="date")
         {'n_rows': 2400, 'n_skipped': 0}
         """
-        source, predictor = self._open(X, offset=offset)
+        source, predictor = self._open(X, offset=offset, exposure=exposure)
         keys = columns_of(source, partition_by)
         kept, added = columns_of(source, [*as_names(keep), *keys]), self._score_types()
         if clash := added.keys() & set(kept):
@@ -98,7 +99,7 @@ class Fitted(Predicting):
         return RowCounts(n_rows=written.n_rows, n_skipped=written.n_skipped)
 
     def _score_types(self) -> dict[str, pa.DataType]:
-        classes = self._model.classes
+        classes = self._classes
         if classes is None:
             return dict.fromkeys(self._prediction_names(), pa.float64())
         chances = {f"probability_{label(name)}": pa.float64() for name in classes.tolist()}
@@ -117,6 +118,7 @@ class Fitted(Predicting):
         sample_weight: Any = None,
         *,
         offset: Any = None,
+        exposure: Any = None,
         by: str | Sequence[str] | None = None,
         baseline: Fitted | None = None,
     ) -> Any:
@@ -124,7 +126,7 @@ class Fitted(Predicting):
 
         Parameters
         ----------
-        X, y, sample_weight, offset
+        X, y, sample_weight, offset, exposure
             As for `fit`. The roles default to the fitted columns.
         by
             Columns whose values divide the rows into segments.
@@ -143,10 +145,13 @@ class Fitted(Predicting):
         >>> model.evaluate("holdout/")["rmse"]
         >>> model.evaluate("holdout/", by="region")[["mean_observed", "mean_predicted"]]
         """
-        source, predictor = self._open_to_score(X, y=y, sample_weight=sample_weight, offset=offset)
+        source, predictor = self._open_to_score(
+            X, y=y, sample_weight=sample_weight, offset=offset, exposure=exposure
+        )
         predictors, by = [predictor], columns_of(source, by or ())
         if baseline is not None:
-            predictors.append(self._rival(baseline, source, predictor, offset is not None))
+            has_offset = offset is not None or exposure is not None
+            predictors.append(self._rival(baseline, source, predictor, has_offset))
         totals = self._totals(source, Evaluation(predictors, by))
         columns = figures(totals.observed, totals.errors[0])
         if baseline is not None:

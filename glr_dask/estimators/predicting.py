@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from inspect import signature
 from typing import Any, Self
@@ -14,10 +15,12 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from glr_dask.estimators.arguments import open_data
+from glr_dask.kernels.compiling import interpreted
 from glr_dask.models.model import Model, Report
 from glr_dask.models.naming import output_names
-from glr_dask.models.prediction import Predictor
+from glr_dask.models.prediction import Predictor, typed_classes
 from glr_dask.models.reading import design_for
+from glr_dask.models.serving import predict_row, single_row
 from glr_dask.sources.mapping import map_rows
 from glr_dask.sources.source import Source
 from glr_dask.storage.documents import model_checksum, write_model
@@ -33,7 +36,7 @@ class Predicting(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         tags.input_tags.sparse = tags.input_tags.string = True
-        tags.input_tags.allow_nan = self._settings.missing == "drop"
+        tags.input_tags.allow_nan = self._settings.missing != "error"
         return tags
 
     @property
@@ -64,6 +67,15 @@ class Predicting(BaseEstimator):
         return self._model.design.array_width or len(self._model.design.features)
 
     @property
+    def knots_(self) -> dict[str, np.ndarray]:
+        """All the knots of each spline, in order, by its column."""
+        return self._model.design.knots
+
+    @property
+    def _classes(self) -> np.ndarray | None:
+        return typed_classes(self._model)
+
+    @property
     def n_iter_(self) -> int:
         return self._model.n_iter
 
@@ -80,11 +92,25 @@ class Predicting(BaseEstimator):
         return source, Predictor.of(model, design, self._settings.unseen, errors)
 
     def _map(
-        self, X: Any, offset: Any, method: Callable, empty: np.ndarray, labels: Sequence[Any]
+        self,
+        X: Any,
+        offset: Any,
+        method: Callable,
+        empty: np.ndarray,
+        labels: Sequence[Any],
+        exposure: Any = None,
     ) -> Any:
-        source, predictor = self._open(X, offset=offset)
-        request = predictor.encoder.design.request()
-        return map_rows(source, request, partial(method, predictor), empty, labels)
+        row = single_row(X)
+        with nullcontext() if row is None else interpreted():
+            if (
+                row
+                and offset is exposure is None
+                and (found := predict_row(self._model, row, method)) is not None
+            ):
+                return found
+            source, predictor = self._open(X, offset=offset, exposure=exposure)
+            request = predictor.encoder.design.request()
+            return map_rows(source, request, partial(method, predictor), empty, labels)
 
     def _prediction_names(self) -> list[str]:
         design, outputs = self._model.design, output_names(self._model)
@@ -93,7 +119,7 @@ class Predicting(BaseEstimator):
         names = outputs[1] if outputs[0] == "quantile" else design.roles.targets
         return [f"prediction_{str(name).removeprefix('<y>')}" for name in names]
 
-    def predict(self, X: Any, *, offset: Any = None) -> Any:
+    def predict(self, X: Any, *, offset: Any = None, exposure: Any = None) -> Any:
         """The predicted mean, or a classifier's likeliest label, for each row.
 
         Columns are matched by name. The result is a NumPy array for data in memory, and otherwise
@@ -102,9 +128,11 @@ class Predicting(BaseEstimator):
         Parameters
         ----------
         X
-            The rows, in any form that `fit` takes.
-        offset
-            A column, an expression, a number or an array. By default, the fit's.
+            The rows, in any form that `fit` takes. A dict of single values is one row, and a
+            list of dicts is several.
+        offset, exposure
+            A column, an expression, a number or an array, in place of the fit's. With
+            `exposure=1`, the predictions are rates.
 
         Examples
         --------
@@ -112,11 +140,11 @@ class Predicting(BaseEstimator):
         """
         model, names = self._model, self._prediction_names()
         empty = np.empty((0, len(names)) if model.design.several_targets else 0)
-        empty = empty if model.classes is None else model.classes[:0]
-        return self._map(X, offset, Predictor.prediction, empty, names)
+        empty = empty if (classes := self._classes) is None else classes[:0]
+        return self._map(X, offset, Predictor.prediction, empty, names, exposure)
 
     def _probabilities(self, X: Any, offset: Any) -> Any:
-        classes = self._model.classes
+        classes = self._classes
         assert classes is not None
         return self._map(
             X, offset, Predictor.probabilities, np.empty((0, len(classes))), classes.tolist()

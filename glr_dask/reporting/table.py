@@ -40,7 +40,10 @@ def coefficient_table(model: Model, level: float = 0.95, terms: Names = None) ->
     index = pd.Index([model.terms[position] for position in chosen], name="term")
     df: float | np.ndarray = degrees_of_freedom(model)
     if model.groups is not None:
-        index = crossed(segment_index(model.groups.keys, model.design.roles.keys), index)
+        index = crossed(
+            segment_index(model.design.typed_keys(model.groups.keys), model.design.roles.keys),
+            index,
+        )
         df = np.repeat(_df_of_groups(model), len(chosen))
     elif outputs := output_names(model):
         index = crossed(pd.Index(outputs[1], name=outputs[0]), index)
@@ -66,5 +69,5 @@ def _df_of_groups(model: Model) -> np.ndarray:
 
 def group_table(model: Model, values: np.ndarray) -> Any:
     assert model.groups is not None
-    index = segment_index(model.groups.keys, model.design.roles.keys)
+    index = segment_index(model.design.typed_keys(model.groups.keys), model.design.roles.keys)
     return pd.DataFrame(values, index, model.terms, copy=True)

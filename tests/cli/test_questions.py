@@ -1,8 +1,12 @@
 """The commands that describe data, and that ask questions of models."""
 
+import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
 
+import glr_dask as glr
 from tests.cli.test_cli import FRAME, as_json, job, run  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("job")
@@ -36,3 +40,13 @@ def test_compare():
 def test_effects():
     found = as_json("effects model.json data --features a --by c")
     assert found["west,a"]["effect"] == pytest.approx(smf.ols("y ~ a + c", FRAME).fit().params.a)
+
+
+def test_predict_gives_rates_for_an_exposure_of_1():
+    run("fit data --target count --features a --family poisson --exposure w -o model.json")
+    FRAME.drop(columns="w").to_parquet("new.parquet")
+    assert "--offset 0" in run("predict model.json new.parquet -o scored", 1).stderr
+    run("predict model.json new.parquet -o scored --exposure 1")
+    model = glr.load("model.json")
+    assert_allclose(pd.read_parquet("scored").prediction, model.predict(FRAME) / FRAME.w)
+    assert model.predict({"a": 0, "w": 5}, exposure=1) == pytest.approx(np.exp(model.intercept_))
