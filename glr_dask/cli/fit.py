@@ -18,19 +18,27 @@ from glr_dask.cli.options import (
     option,
     reads_data,
     repeatable,
+    role,
     section,
 )
 from glr_dask.cli.running import GateError
 from glr_dask.cli.show import echo_model
 
-_FAMILIES = "gaussian, binomial, poisson, gamma, inverse_gaussian, tweedie or negative_binomial"
+_FAMILIES = (
+    "gaussian (the default), poisson, gamma, inverse_gaussian, tweedie, negative_binomial, "
+    "binomial (0 to 1, or labels in text) or multinomial (any labels)."
+)
 
 
 @click.command(cls=Command)
 @section(
     "Target and output",
     column("--target y", "The column to predict."),
-    option("--formula", "Instead of the target and features: 'y ~ a * b + log(c) + C(zip)'."),
+    option(
+        "--formula",
+        "Instead of the target and features: 'y ~ a * b + bs(c, df=5) + C(zip)'. Effects and "
+        "instruments follow: 'y ~ a | firm + year | school ~ near'.",
+    ),
     option("--output -o", "Where to save the model.", required=True, metavar="FILE"),
     JSON,
 )
@@ -40,23 +48,41 @@ _FAMILIES = "gaussian, binomial, poisson, gamma, inverse_gaussian, tweedie or ne
     columns("--categorical", "Further columns to treat as categories."),
     option("--degree", "All products of the numeric features up to this degree.", type=int),
     flag("--no-intercept", "Fit no intercept."),
-    repeatable("--reference", parsing.parse_setting, "COLUMN=LEVEL", "Pin a reference level."),
-    choice("--missing", "error drop", "What to do with null and NaN."),
+    repeatable("--absorb", parsing.parse_list, "A,B:C", "Fixed effects; B:C is a combination."),
+    repeatable(
+        "--reference",
+        parsing.parse_reference,
+        "COLUMN=LEVEL",
+        "Pin a reference level; or 'largest', for each categorical's heaviest.",
+    ),
+    option("--min-count", "Pool the levels with fewer rows as (other).", type=int, metavar="N"),
+    choice("--missing", "error drop impute", "What to do with null and NaN."),
     choice("--unseen", "error nan zero", "What a new level predicts."),
     columns("--by", "Fit a model for each value of these columns."),
 )
 @section(
-    "Family",
-    option("--family", f"{_FAMILIES}. Default: gaussian.", metavar="NAME"),
+    "Family or loss",
+    option("--family", _FAMILIES, metavar="NAME"),
     option("--link", "Default: the family's usual.", metavar="NAME"),
     option("--power", "The Tweedie family's variance power.", type=float),
-    option("--theta", "The negative binomial family's shape.", type=float),
+    option("--theta", "The negative binomial family's shape. Default: estimated.", type=float),
+    repeatable("--quantile", parsing.parse_numbers, "Q", "Fit this quantile, such as 0.5."),
+    flag("--huber", "Fit by Huber's loss, which outliers sway less."),
+    option("--epsilon", "Where Huber's loss turns linear. Default: 1.35.", type=float),
 )
 @section(
     "Weights and offsets",
-    column("--weights sample_weight", "Row weights."),
+    role("--weights sample_weight", "Row weights: a column, or an expression such as '1 / var'."),
     choice("--weight-type", "precision frequency", "What the weights mean."),
-    column("--offset", "Added to the linear predictor."),
+    role("--offset", "Added to the linear predictor: a column, or such as 'log(years)'."),
+    role("--exposure", "Multiplies the mean, under a log link."),
+    option(
+        "--half-life",
+        "Halve a row's weight for each such time before the newest row: date=14d.",
+        type=parsing.parse_half_life,
+        metavar="COLUMN=TIME",
+    ),
+    choice("--class-weight", "balanced", "Give each class of labels the same weight."),
 )
 @section(
     "Penalties and bounds",
@@ -92,8 +118,10 @@ _FAMILIES = "gaussian, binomial, poisson, gamma, inverse_gaussian, tweedie or ne
 )
 @section(
     "Standard errors",
-    choice("--cov-type", "nonrobust HC0 HC1", "Classical, or robust to unequal variances."),
-    column("--cluster", "Cluster the standard errors on this column."),
+    choice("--cov-type", "nonrobust HC0 HC1 HC2 HC3", "Classical, or robust to unequal variances."),
+    repeatable(
+        "--cluster", parsing.parse_list, "A,B", "Cluster the errors, in one way or several."
+    ),
     choice("--dispersion", "pearson", "Estimate the dispersion (quasi-Poisson)."),
 )
 @section(
@@ -112,7 +140,8 @@ def fit(data: Data, output: str, as_json: bool, **options: Any) -> None:
     \b
     Examples:
       glr-dask fit flights/ --target arr_delay --features distance,carrier -o delay.json
-      glr-dask fit claims/ --formula 'n ~ age + region' --family poisson --offset log_t -o m.json
+      glr-dask fit claims/ --formula 'n ~ age + region' --family poisson --exposure t -o m.json
+      glr-dask fit wages.csv --formula 'wage ~ tenure | worker + firm' --cluster firm -o m.json
       glr-dask fit sales/ --target revenue --filter 'date>=2026-01-01' --store state/ -o m.json
     """
     if (options["y"] is None) == (options["formula"] is None):
@@ -128,7 +157,7 @@ def fit(data: Data, output: str, as_json: bool, **options: Any) -> None:
 
         files = FileSystem(output)
         require_replaceable(files, files.root, MODEL_FILE)  # Before a long fit, not only after it.
-        job = Job.of(given)
+        job = Job.of(given, scan)
         estimator = data.prepared(job.estimator).fit(scan, **job.roles)
         estimator._settings.progress = "auto"  # --quiet is for this run, not for the saved model.
         echo_model(estimator, as_json)

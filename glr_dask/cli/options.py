@@ -65,6 +65,10 @@ def column(names: str, help: str) -> Declaration:
     return option(names, help, metavar="COLUMN")
 
 
+def role(names: str, help: str) -> Declaration:
+    return option(names, help, type=parsing.parse_role, metavar="COLUMN")
+
+
 def columns(names: str, help: str) -> Declaration:
     return option(names, help, type=parsing.parse_list, metavar="A,B")
 

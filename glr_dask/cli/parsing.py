@@ -38,6 +38,11 @@ def parse_numbers(text: str) -> list[float]:
     return list(map(float, parse_list(text)))
 
 
+def parse_role(text: str) -> str | float:
+    """A number, or else a column or an expression. A column named by a number needs backticks."""
+    return float(text) if re.fullmatch(rf"[-+]?{_NUMBER}", text) else text
+
+
 def parse_character(text: str) -> str:
     """A tab is hard to type."""
     return "\t" if text in (r"\t", "tab") else text
@@ -113,10 +118,25 @@ def parse_requirement(text: str) -> Requirement:
 
 
 def parse_setting(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not (name and equals):
-        raise ValueError(f"{name[:40]!r} must have the form NAME=VALUE.")
-    return name.strip(), value.strip()
+    """The name ends at the first `=` outside brackets, since it may be `bs(age, df=5)`."""
+    depth = 0
+    for place, character in enumerate(text):
+        depth += (character in "([") - (character in ")]")
+        if character == "=" and depth <= 0 and place:
+            return _unquoted(text[:place].strip()), text[place + 1 :].strip()
+    raise ValueError(f"{text[:40]!r} must have the form NAME=VALUE.")
+
+
+def parse_reference(text: str) -> tuple[str, str] | str:
+    return text if text == "largest" else parse_setting(text)
+
+
+def parse_half_life(text: str) -> tuple[str, str | float]:
+    """`date=14d`, or with `:` or `,`. A bare number is in the column's own unit."""
+    match = re.fullmatch(r"\s*(.+?)\s*[=:,]\s*([^=:,]+?)\s*", text[:_MAX_LENGTH])
+    if match is None:
+        raise ValueError(f"{text[:80]!r} must have the form COLUMN=TIME, such as date=14d.")
+    return _unquoted(match[1]), float(match[2]) if re.fullmatch(_NUMBER, match[2]) else match[2]
 
 
 def parse_weight(text: str) -> tuple[str, float]:

@@ -15,6 +15,7 @@ from glr_dask.cli.options import (
     model_argument,
     option,
     reads_data,
+    role,
     section,
 )
 from glr_dask.cli.running import echo_figures
@@ -33,8 +34,8 @@ from glr_dask.cli.running import echo_figures
 @section(
     "Predicting",
     UNSEEN,
-    option("--offset", "A column, an expression or a number. Default: as fitted."),
-    option("--exposure", "The same, for a log link. 1 gives rates."),
+    role("--offset", "A column, an expression or a number. Default: as fitted."),
+    role("--exposure", "The same, for a log link. 1 gives rates."),
 )
 @reads_data
 def predict(
@@ -46,8 +47,8 @@ def predict(
     overwrite: bool | None,
     as_json: bool | None,
     unseen: str | None,
-    offset: str | None,
-    exposure: str | None,
+    offset: str | float | None,
+    exposure: str | float | None,
 ) -> None:
     """Write a saved model's predictions as Parquet, and say how many rows got none.
 

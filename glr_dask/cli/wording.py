@@ -40,6 +40,10 @@ def for_command_line(message: str) -> str:
     return _PARAMETER.sub(lambda match: _spelt(match, options), message)
 
 
+def option_for(parameter: str) -> str:
+    return _options()[parameter].opts[0]
+
+
 def _options() -> dict[str, click.Option]:
     """By the parameter that each stands for: those of every command, the running one's last."""
     context = click.get_current_context()

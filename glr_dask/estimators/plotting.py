@@ -47,7 +47,7 @@ class Plotting(Fitted):
     ) -> Any:
         """Draw a feature's curve, or its levels, with intervals. Returns the matplotlib axes.
 
-        The other numbers stay at their means, and the other categoricals at their references.
+        The other numbers stay near their means, and the other categoricals at their references.
 
         Parameters
         ----------

@@ -1,6 +1,6 @@
 """How the linear predictor changes with one feature, while the others stand still.
 
-The other numbers stay at their means, and the other categoricals at their reference levels.
+The other numbers stay near their means, and the other categoricals at their reference levels.
 """
 
 from __future__ import annotations
@@ -97,9 +97,11 @@ def _of_numbers(model: Model, feature: str, limits: tuple[float, float] | None) 
     if not known.any():
         raise ValueError(f"The terms of {feature!r} have no value between {low:g} and {high:g}.")
     x, numbers, codes = x[known], numbers[:, known], [each[known] for each in codes]
-    knots = model.design.knots.get(feature)
-    middle = np.median(x if knots is None else knots)
-    return _against(model, x, numbers, codes, int(np.abs(x - middle).argmin()))
+    if (knots := model.design.knots.get(feature)) is not None:
+        distance = np.abs(x - np.median(knots))
+    else:
+        distance = np.abs(numbers - model.layout.centre[:, None]).sum(axis=0)
+    return _against(model, x, numbers, codes, int(distance.argmin()))
 
 
 def _values_at(model: Model, feature: str, x: np.ndarray) -> RowValues:

@@ -10,7 +10,7 @@ import numpy as np
 
 from glr_dask.design.coefficients import INTERCEPT
 from glr_dask.inference.curves import Curve
-from glr_dask.losses.links import IDENTITY, LOG
+from glr_dask.losses.links import LOG
 from glr_dask.models.diagnostics import Bins
 from glr_dask.models.model import Model
 from glr_dask.models.naming import Names, output_names
@@ -20,6 +20,8 @@ from glr_dask.reporting.table import coefficient_table
 _MAX_TERMS = 40
 _MAX_NAMED = 200
 _MAX_LABELLED = 10
+_SCALES = {"log": "relativity", "identity": "change in the prediction"}
+_SCALES |= dict.fromkeys(["logit", "softmax"], "change in the log-odds")
 
 
 def matplotlib_module(module: str) -> Any:
@@ -83,7 +85,7 @@ def term(model: Model, feature: str, curve: Curve, level: float, ax: Any = None)
     link, points, outputs = model.family.output_link, curve.points, output_names(model)
     scale = np.exp if link == LOG else np.asarray
     base = _plain(points[curve.base] if curve.n_levels else f"{points[curve.base]:.4g}")
-    kind = {LOG: "relativity", IDENTITY: "change in the prediction"}.get(link)
+    kind = _SCALES.get(link.name)
     value = f"{kind or f'change on the {link.name} scale'}, against {base}"
     title, critical = _plain(feature), np.nan
     if model.covariance is not None:
@@ -102,7 +104,8 @@ def term(model: Model, feature: str, curve: Curve, level: float, ax: Any = None)
     else:
         ax = _axes(ax, title, _plain(feature), value)
         ax.axhline(scale(0), color="0.5", linewidth=0.8)
-    for i in range(int(model.family.couples_outputs), len(curve.changes)):
+    has_reference_class = model.family.couples_outputs and not model.coefficients[0].any()
+    for i in range(int(has_reference_class), len(curve.changes)):
         change, margin = curve.changes[i], critical * curve.errors[i]
         middle, low, high = scale([change, change - margin, change + margin])
         name = None if outputs is None else _plain(outputs[1][i])

@@ -92,6 +92,20 @@ def test_fit_and_show(job):
             {},
         ),
         ("--cluster w", glr.GLM(), {"cluster": "w"}),
+        ("--cluster count --cluster c", glr.GLM(), {"cluster": ["count", "c"]}),
+        ("--cov-type HC3", glr.GLM(cov_type="HC3"), {}),
+        (
+            "--missing impute --min-count 99 --reference largest",
+            glr.GLM(missing="impute", min_count=99, reference="largest"),
+            {},
+        ),
+        ("--half-life id=100", glr.GLM(half_life=("id", 100)), {}),
+        ("--weights 1/w --offset 2", glr.GLM(), {"sample_weight": "1/w", "offset": 2}),
+        (
+            "--formula 'c ~ a + y' --family binomial",
+            glr.LogisticRegression(formula="c ~ a + y"),
+            {"y": None},
+        ),
         (
             "--target label --family binomial --link probit",
             glr.GLM("binomial", "probit"),
@@ -106,6 +120,23 @@ def test_options_mirror_the_estimators(job, options, estimator, roles):
     run(f"{FIT} {options}")
     expected = estimator.fit("data", **{"y": "y"} | roles).coef_table()
     pd.testing.assert_frame_equal(glr.load("model.json").coef_table(), expected)
+
+
+def test_text_files_as_people_save_them(job):
+    FRAME.replace("west", "wést").to_csv("data.csv", sep=";", decimal=",", encoding="cp1252")
+    line = "fit data.csv --target y --features a,c -o model.json"
+    assert "--encoding" in run(line, 1).stderr
+    assert "--decimal ','" in run(f"{line} --encoding cp1252", 1).stderr
+    found = as_json(f"{line} --encoding cp1252 --decimal , --separator ';'")["coefficients"]
+    assert found["c[wést]"] == pytest.approx(smf.ols("y ~ a + c", FRAME).fit().params["c[T.west]"])
+
+
+def test_a_delta_table_is_read_and_never_written_into(job):
+    deltalake = pytest.importorskip("deltalake")
+    for rows in (FRAME, FRAME[:100]):
+        deltalake.write_deltalake("table", rows, mode="overwrite")
+    assert as_json("fit table --target y --features a -o model.json")["report"]["n_rows"] == 100
+    assert "overlaps" in run("predict model.json table -o table/scored", 1).stderr
 
 
 def test_groups(job):
@@ -243,7 +274,7 @@ def test_messages_name_options(message, expected):
 
 def test_the_help_of_fit_is_in_sections():
     text = run("fit --help").stdout
-    assert text.index("Family:") < text.index("--link") < text.index("Cross-validation:")
+    assert text.index("Family or loss:") < text.index("--link") < text.index("Cross-validation:")
 
 
 @pytest.mark.parametrize(
@@ -268,6 +299,9 @@ def test_the_help_of_fit_is_in_sections():
         (f"{FIT} --formula 'y ~ a +'", 2, "formula"),
         (f"{PLAIN} --family normalish", 2, "family"),
         (f"{PLAIN} --alpha -1", 2, "--alpha must"),
+        (f"{PLAIN} --epsilon 2", 2, "--epsilon does not go with"),
+        (f"{PLAIN} --half-life 14d", 2, "date=14d"),
+        (f"{FIT} --target c --features a", 1, "--family binomial"),
         (f"{PLAIN} --degree 0", 2, "degree"),
         (f"{PLAIN} --cv 3 --alpha 1", 2, "--cv chooses"),
         (f"{PLAIN} --rule 1se", 2, "need --cv"),

@@ -29,11 +29,12 @@ def test_a_curve_is_the_ratio_of_predictions(terms):
 
 def test_a_curves_interval():
     formula = "y ~ a + I(a**2) + c"
-    ax, x, _ = drawn(glr.LinearRegression(formula=formula).fit(FRAME), "a", limits=(-1, 3))
-    low, high = smf.ols(formula, FRAME).fit().t_test("2 * a + 8 * I(a ** 2)").conf_int()[0]
+    ax, x, y = drawn(glr.LinearRegression(formula=formula).fit(FRAME), "a", limits=(-1, 3))
+    (base,) = x[y == 0]
+    test = smf.ols(formula, FRAME).fit().t_test(f"{3 - base} * a + {9 - base**2} * I(a ** 2)")
     corners = ax.collections[0].get_paths()[0].vertices
     assert x[[0, -1]].tolist() == [-1, 3]
-    assert_allclose(np.unique(corners[corners[:, 0] == 3, 1]), [low, high])
+    assert_allclose(np.unique(corners[corners[:, 0] == 3, 1]), test.conf_int()[0])
 
 
 def test_levels():
