@@ -10,7 +10,6 @@ from glr_dask.errors import DataError
 from glr_dask.fitting.options import Options
 from glr_dask.fitting.starting import Setup
 from glr_dask.inference.fit import Fit, bread
-from glr_dask.solvers.newton import Newton
 from glr_dask.solvers.problem import Solution
 from glr_dask.summaries.derivatives import Derivatives
 from glr_dask.summaries.questions import Solver, ask, together
@@ -38,8 +37,11 @@ def descend_with_null(
     if problem.intercept:
         solvers.append(setup.null_stepper.solve(null, setup.null_start, null_sums))
     solution, *null_solution = yield from together(solvers)
-    null_loss = null_solution[0].loss(null) if null_solution else null_sums.loss
-    return describe(setup, solution, null_loss)
+    if not null_solution:
+        return describe(setup, solution, null_sums.loss)
+    if null_solution[0].converged:
+        return describe(setup, solution, null_solution[0].loss(null))
+    return replace(describe(setup, solution, np.nan), converged=False)
 
 
 def describe(setup: Setup, solution: Solution, null_loss: float) -> Fit:
@@ -58,7 +60,7 @@ def describe(setup: Setup, solution: Solution, null_loss: float) -> Fit:
         converged = not (is_classifier and deviance < 1e-3 * null_loss / problem.n_rows**0.5)
 
     breads = None
-    if isinstance(stepper, Newton) and stepper.inference and last.curvature is not None:
+    if stepper.inference and last.curvature is not None:
         breads = [bread(problem, last)]
     pearson = deviance if family.least_squares else np.nan if last.pearson is None else last.pearson
     return Fit(
@@ -72,7 +74,7 @@ def describe(setup: Setup, solution: Solution, null_loss: float) -> Fit:
         np.array([pearson]),
         setup.likelihood_term,
         breads,
-        solver="newton" if isinstance(stepper, Newton) else "gradient",
+        solver=stepper.name,
         n_iter=solution.n_iter,
         converged=converged,
         separated=separated,

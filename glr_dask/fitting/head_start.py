@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -22,15 +21,16 @@ from glr_dask.fitting.dataset import Dataset
 from glr_dask.fitting.descent import descend_with_null, with_penalty
 from glr_dask.fitting.method import Method, UnsuitableError
 from glr_dask.fitting.options import Options
+from glr_dask.fitting.pilot import Pilot
 from glr_dask.fitting.posing import XYMoments
-from glr_dask.fitting.starting import Pilot, Setup
+from glr_dask.fitting.starting import Setup
 from glr_dask.fitting.warm_start import WarmStart
 from glr_dask.inference.fit import Fit
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.working import WorkingMatrix
-from glr_dask.solvers.newton import Newton, corrected_step
+from glr_dask.solvers.newton import Newton
 from glr_dask.solvers.problem import Problem
-from glr_dask.sources.files.parquet import ParquetSource
+from glr_dask.solvers.quadratic import corrected_step
 from glr_dask.summaries.derivatives import Derivatives
 from glr_dask.summaries.moments import MAX_WIDTH
 from glr_dask.summaries.questions import Key, Question, Solver
@@ -65,9 +65,7 @@ class HeadStart(Method[FirstStep]):
             raise UnsuitableError
         try:
             return {None: self._first_step(dataset)}
-        except (
-            DataError
-        ):  # Such as a class that the head lacks. The survey meets real faults again.
+        except DataError:  # Such as a class that the head lacks. A real fault comes again.
             raise UnsuitableError from None
 
     def moments(self, summary: FirstStep) -> XYMoments:
@@ -110,8 +108,8 @@ class _Head(Dataset):
     @staticmethod
     def of(dataset: Dataset) -> _Head:
         source = dataset.source
-        pieces = source.pieces if isinstance(source, ParquetSource) else None
-        if pieces is None or sum(piece.file.size for piece in pieces) < _HEAD_BYTES:
+        provenance = source.provenance()
+        if provenance is None or provenance.n_bytes < _HEAD_BYTES:
             raise UnsuitableError
         plan = source.plan(dataset.design.request())
         count = min(max(len(plan.parts) // 10, 2), _HEAD_PARTS)
@@ -163,7 +161,7 @@ def _on_all_rows(
     null = head.null.on_more_rows(totals.n_rows, totals.weight)
     sample = DesignBlock.concatenate(totals.sample)
 
-    def leaping(stepper: Any, problem: Problem, point: np.ndarray, sums: Derivatives) -> Newton:
+    def leaping(stepper: Newton, problem: Problem, point: np.ndarray, sums: Derivatives) -> Newton:
         assert problem.likelihood is not None
         matrix = WorkingMatrix.of(sample, problem.layout)
         ask_sample = partial(problem.likelihood.answer, block=sample, matrix=matrix)
@@ -184,6 +182,7 @@ def _is_like_head(problem: Problem, sums: Derivatives) -> bool:
     """Whether the head's scales, by which `tol` is judged, hold for all rows."""
     assert problem.gram is not None and sums.curvature is not None
     square = total(sums.curvature).square
+    square = square.reshape(-1, *square.shape[-2:]).sum(axis=0)  # Many classes come as a stack.
     found = np.diagonal(problem.basis.project(square)) / square[0, 0]
     ratios = found / (np.diagonal(problem.gram) / problem.weight)
     return bool((np.abs(np.log(ratios)) < np.log(_LIKENESS)).all())

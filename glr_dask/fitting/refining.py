@@ -13,7 +13,13 @@ from glr_dask.fitting.posing import XYMoments
 from glr_dask.inference.fit import Fit
 from glr_dask.matrix.compensated import Double
 from glr_dask.solvers.least_squares import LeastSquares
-from glr_dask.solvers.refinement import Residuals, SumResiduals, exact_coefficients, expected_error
+from glr_dask.solvers.refinement import (
+    Residuals,
+    SumResiduals,
+    exact_coefficients,
+    expected_error,
+    squares_have_cancelled,
+)
 from glr_dask.summaries.derivatives import Likelihood
 from glr_dask.summaries.moments import Moments
 from glr_dask.summaries.questions import Solver, ask
@@ -32,7 +38,11 @@ class Refinable:
         self.squares: np.ndarray | None = None
         smooth = self.system.problem.penalty.is_smooth
         self.error = expected_error(self.system, points) if options.refine == "auto" else 0.0
-        self.wants_refinement = smooth and bool(self.error or options.refine is True)
+        needs_squares = options.refine == "auto" and options.has_inference
+        needs_squares &= joint.moments.n_rows > points.shape[1]
+        self.has_cancelled = needs_squares and squares_have_cancelled(self.system, points)
+        is_wanted = self.error or self.has_cancelled or options.refine is True
+        self.wants_refinement = smooth and bool(is_wanted)
 
     def refine(self) -> Solver[None]:
         """Each pass sums the residuals in doubled precision."""
@@ -47,6 +57,14 @@ class Refinable:
                 "The design is ill-conditioned, and the rows are not at hand to refine the fit: "
                 f"expect about {-np.log10(self.error):.0f} correct digits in the worst "
                 "coefficient.",
+                PrecisionWarning,
+                stacklevel=2,
+            )
+        elif self.has_cancelled:
+            warnings.warn(
+                "The fit is so nearly perfect that rounding hides its residuals, and the rows are "
+                "not at hand to measure them. The coefficients are right, but the standard errors "
+                "may be far too small. For those, fit on the rows.",
                 PrecisionWarning,
                 stacklevel=2,
             )

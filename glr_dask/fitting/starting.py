@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -13,21 +12,19 @@ from glr_dask.errors import DataError, TooWideError
 from glr_dask.fitting.options import Options
 from glr_dask.fitting.posing import XYMoments
 from glr_dask.fitting.warm_start import WarmStart
-from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.layout import CONSTANT
-from glr_dask.matrix.working import WorkingMatrix
-from glr_dask.solvers.gradient import Gradient, descend
+from glr_dask.solvers.gradient import Gradient, GradientThenNewton
 from glr_dask.solvers.newton import Newton
 from glr_dask.solvers.penalty import Penalty
 from glr_dask.solvers.problem import Problem
-from glr_dask.solvers.rank import Inverse
-from glr_dask.summaries.derivatives import Derivatives, Detail, Likelihood, Probe, response
-from glr_dask.summaries.moments import MAX_WIDTH, Moments
-from glr_dask.summaries.questions import run
+from glr_dask.summaries.derivatives import Likelihood, Probe
+from glr_dask.summaries.moments import MAX_WIDTH, Margins
 from glr_dask.summaries.survey import Survey
 
-_SAMPLE_PRIOR = 0.05  # A ridge worth this many rows keeps a sample's rare levels finite.
-_FAR = 10.0  # A standardised coefficient this large would take many passes to bring back.
+NARROW = 500
+"""Up to so many coefficients a square matrix is small, and even `solver="gradient"` takes one."""
+
+_MANY_CLASSES = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +34,12 @@ class Setup:
     terms: CoefficientIndex
     problem: Problem
     likelihood: Likelihood
-    stepper: Newton | Gradient
+    stepper: Newton
     null: Problem
     null_start: np.ndarray
     start: np.ndarray
     likelihood_term: float
-    null_stepper: Newton = Newton(1e-6, 50)
+    null_stepper: Newton
 
     @staticmethod
     def of(
@@ -56,12 +53,16 @@ class Setup:
         joint = XYMoments(design, survey.moments)
         classes = joint.classes
         family = options.family if classes is None else options.family.for_classes(len(classes))
-        likelihood = Likelihood(family, joint.layout, classes, target)
+        # A wide model's rows have their final codes by now, so its many names need not travel.
+        is_grouped = design.roles.keys and options.search is None
+        is_wide = isinstance(survey.moments, Margins) and not is_grouped
+        layout = joint.layout.without_names() if is_wide else joint.layout
+        likelihood = Likelihood(family, layout, classes, target)
         intercepts, scale = _null_intercepts(joint, survey, likelihood, target)
 
         def adapted(problem: Problem, likelihood: Likelihood) -> Problem:
-            reach = problem.reach / scale
-            return replace(problem, reach=reach, n_outputs=len(intercepts), likelihood=likelihood)
+            problem = replace(problem, reach=problem.reach / scale, unit=scale)
+            return replace(problem, n_outputs=len(intercepts), likelihood=likelihood)
 
         problem = adapted(joint.problem(terms, options, strengths), likelihood)
         weight = np.array([[problem.weight]])
@@ -79,13 +80,16 @@ class Setup:
             intercepts,
             start,
             survey.likelihood_term,
+            (Gradient if len(intercepts) >= _MANY_CLASSES else Newton)(1e-6, 100),
         )
 
     def first_probes(self, start: np.ndarray) -> list[Probe]:
         """Of the model, and of its null model."""
         return [
             self.problem.probe(start, self.stepper.first_detail()),
-            self.null.probe(self.null_start * self.problem.intercept, Detail.EXACT),
+            self.null.probe(
+                self.null_start * self.problem.intercept, self.null_stepper.first_detail()
+            ),
         ]
 
     def warm(self, start: WarmStart | None) -> np.ndarray | None:
@@ -129,101 +133,22 @@ def _constant(problem: Problem, joint: XYMoments) -> np.ndarray:
     if problem.intercept:
         coordinates[0] = 1.0
     elif problem.gram is not None:
-        return _inverse(problem).solve(joint.products.uu[0] @ problem.basis.vectors)
+        return problem.gram_inverse().solve(joint.products.uu[0] @ problem.basis.vectors)
     return coordinates
 
 
-def _inverse(problem: Problem) -> Inverse:
-    assert problem.gram is not None
-    return problem.inverse or Inverse.of(problem.gram, problem.noise)
-
-
-def _stepper(problem: Problem, options: Options) -> Newton | Gradient:
-    if options.solver == "gradient":
-        return Gradient(options.tol, options.max_iter or 1_000)
+def _stepper(problem: Problem, options: Options) -> Newton:
+    tol, max_iter = options.tol, options.max_iter or 100
     outputs, width = problem.n_outputs, problem.layout.width
+    if options.solver == "gradient":
+        if problem.gram is not None and outputs * width <= NARROW:
+            return Newton(tol, max_iter, name="gradient")
+        return Gradient(tol, options.max_iter or 1_000)
     if outputs * width > MAX_WIDTH:
         raise TooWideError(
             f"{outputs} classes of {width:,} columns pass the limit of {MAX_WIDTH:,} coefficients "
             'for Newton steps. Use solver="gradient".'
         )
-    rates = options.family.canonical and options.family.offset_power == 1
-    return Newton(options.tol, options.max_iter or 100, options.has_inference, rates=rates)
-
-
-class Pilot:
-    """Fits to the survey's sample, which start the full fits near their optima."""
-
-    def __init__(self, setup: Setup, survey: Survey, design: Design) -> None:
-        self.setup, problem = setup, setup.problem
-        self.block = DesignBlock.concatenate(survey.sample)
-        self.rows = WorkingMatrix.of(self.block, problem.layout)
-        inverse = _inverse(problem)
-        self.rough = _is_well_conditioned(problem, inverse)
-        self.tilt = self._calibration(XYMoments(design, survey.moments), inverse)
-
-    @staticmethod
-    def is_useful(setup: Setup, survey: Survey) -> bool:
-        enough = sum(block.n_rows for block in survey.sample) >= max(2_000, 10 * len(setup.start))
-        return enough and isinstance(survey.moments, Moments) and len(setup.start) > 1
-
-    def tuned_setup(self) -> Setup:
-        return replace(self.setup, stepper=self.tuned_stepper())
-
-    def tuned_stepper(self) -> Newton:
-        """It takes float32 curvature if that has proved safe."""
-        stepper = self.setup.stepper
-        assert isinstance(stepper, Newton)
-        return replace(stepper, rough=self.rough)
-
-    def _calibration(self, joint: XYMoments, inverse: Inverse) -> np.ndarray | None:
-        """Replace the sample's y by the least-squares fit to *all* rows, which the survey holds.
-
-        Under a canonical link the full fit depends on y only through that fit. So the targets'
-        noise leaves the sample, and the start comes about ten times closer.
-        """
-        likelihood, problem, products = self.setup.likelihood, self.setup.problem, joint.products
-        if not likelihood.family.canonical or likelihood.family.least_squares:
-            return None
-        right = (products.yu + np.outer(products.centre, products.uu[0]))[-problem.n_outputs :]
-        fitted = self.rows.times(
-            problem.basis.working(inverse.solve(right @ problem.basis.vectors))
-        )
-        y = response(self.block, likelihood.family, likelihood.classes, likelihood.target)
-        return self.rows.transposed_times(self.block.weighted(y - fitted))
-
-    def fit(self, problem: Problem, start: np.ndarray) -> np.ndarray:
-        """A start for the problem; `start` itself if the sample gives none."""
-        family = self.setup.likelihood.family
-        typical = 0.2 if problem.n_outputs > 1 else family.information(self.setup.null_start)[0]
-        reach = problem.reach / self.setup.null.reach
-        prior = _SAMPLE_PRIOR / self.block.n_rows * typical * reach**2
-        prior[: problem.intercept] = 0.0
-        guarded = replace(problem, penalty=replace(problem.penalty, l2=problem.penalty.l2 + prior))
-        stepper = replace(self.tuned_stepper(), tol=1e-2, max_iter=15, inference=False)
-        solution = run(descend(stepper, guarded, start), self._answer)
-        # The least-squares fit can give a level a mean that the family cannot reach.
-        astray = self.tilt is not None and problem.size(solution.point - start) > _FAR
-        if solution.converged and not (astray or np.any(solution.separated)):
-            found = problem.coefficients(solution.point) if problem.n_outputs > 1 else None
-            return solution.point if found is None else problem.point(found)
-        if self.tilt is None:
-            return start
-        self.tilt = None
-        return self.fit(problem, start)
-
-    def _answer(self, probes: list[Any]) -> list[Derivatives]:
-        (probe,), (sums,) = probes, self.setup.likelihood.answer(probes, self.block, self.rows)
-        if self.tilt is None:
-            return [sums]
-        loss = sums.loss + float((self.tilt * probe.weights).sum())
-        return [replace(sums, loss=loss, gradient=sums.gradient + self.tilt)]
-
-
-def _is_well_conditioned(problem: Problem, inverse: Inverse) -> bool:
-    """Whether float32 sums give a curvature that is good enough to step by."""
-    assert problem.gram is not None
-    squares = np.diagonal(problem.gram)
-    in_range = (np.abs(np.log10(squares.clip(1e-300) / problem.weight)) < 16).all()
-    inflation = np.vecdot(inverse.root, inverse.root) * squares
-    return bool(inverse.independent.all() and in_range and inflation.max() < 1e3)
+    if outputs >= _MANY_CLASSES and outputs * width > NARROW:
+        return GradientThenNewton(tol, max_iter, options.has_inference)
+    return Newton(tol, max_iter, options.has_inference)

@@ -4,45 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from glr_dask.design.coefficients import CoefficientIndex
-from glr_dask.errors import TooWideError
 from glr_dask.fitting import steps_path
 from glr_dask.fitting.dataset import Dataset
 from glr_dask.fitting.descent import descend_with_null, with_penalty
 from glr_dask.fitting.method import FoldSummaries, Method, Path
+from glr_dask.fitting.pilot import Pilot
 from glr_dask.fitting.posing import XYMoments
-from glr_dask.fitting.starting import Pilot, Setup
+from glr_dask.fitting.starting import NARROW, Setup
 from glr_dask.fitting.warm_start import WarmStart
 from glr_dask.inference.fit import Fit
-from glr_dask.solvers.gradient import descend
 from glr_dask.summaries.by_key import SummariseByKey
 from glr_dask.summaries.moments import MAX_WIDTH
 from glr_dask.summaries.questions import Key, Solver, together
 from glr_dask.summaries.survey import Survey, Surveyor
 
-_NARROW = 500  # Up to this width, even gradient steps can afford a Gram matrix to find aliases.
-
 
 class Steps(Method[Survey]):
+    recodes = True
+
     def summarise(self, dataset: Dataset, warm: bool) -> Mapping[Key, Survey]:
         shape, options = self.design.joint_shape, self.options
         is_grouped = self.design.roles.keys and options.search is None
         samples = dataset.takes_samples and options.solver == "newton" and not (warm or is_grouped)
-
-        def survey(limit: int | None) -> Mapping[Key, Survey]:
-            surveyor = Surveyor(shape, options.family, options.frequency, limit, float(samples))
-            return dataset.summary(SummariseByKey(surveyor), [options.frequency, limit]).summaries
-
-        if options.solver == "newton":
-            return survey(MAX_WIDTH)
-        try:
-            return survey(_NARROW if shape.n_numeric <= _NARROW else None)
-        except TooWideError:
-            return survey(None)
+        limit = MAX_WIDTH if options.solver == "newton" else NARROW
+        surveyor = Surveyor(shape, options.family, options.frequency, limit, float(samples))
+        return dataset.summary(SummariseByKey(surveyor), [options.frequency, limit]).summaries
 
     def moments(self, summary: Survey) -> XYMoments:
         return XYMoments(self.design, summary.moments)
@@ -68,7 +58,7 @@ class Steps(Method[Survey]):
     def largest_useful_l1(self, summary: Survey, terms: CoefficientIndex) -> Solver[float]:
         setup = Setup.of(summary, self.design, self.options, terms, strengths=(1.0, 0.0))
         held = replace(setup.problem, penalty=setup.problem.penalty.holding_l1_at_zero())
-        solution = yield from descend(setup.stepper, held, held.feasible(setup.start))
+        solution = yield from setup.stepper.descend(held, held.feasible(setup.start))
         return setup.problem.limits.largest_useful_l1(held.slope(solution.probed, solution.last))
 
     def path(
@@ -83,13 +73,14 @@ class Steps(Method[Survey]):
 
 def _joined(fits: list[Fit]) -> Fit:
     """The fits of several targets as one."""
-    stacked: dict[str, Any] = {
-        name: np.concatenate([getattr(fit, name) for fit in fits])
-        for name in ("coefficients", "working_coefficients", "deviance", "null_deviance", "pearson")
-    }
     return replace(
         fits[0],
-        **stacked,
+        coefficients=np.concatenate([fit.coefficients for fit in fits]),
+        working_coefficients=np.concatenate([fit.working_coefficients for fit in fits]),
+        deviance=np.concatenate([fit.deviance for fit in fits]),
+        null_deviance=np.concatenate([fit.null_deviance for fit in fits]),
+        pearson=np.concatenate([fit.pearson for fit in fits]),
+        separated=list(dict.fromkeys(name for fit in fits for name in fit.separated)),
         breads=fits[0].breads and [bread for fit in fits for bread in fit.breads or ()],
         n_iter=max(fit.n_iter for fit in fits),
         converged=all(fit.converged for fit in fits),

@@ -40,7 +40,9 @@ class Binomial(Loss):
         rate = np.exp(eta.clip(-700, 700))
         mean = -np.expm1(-rate)
         hazard = rate * np.exp(-rate) / mean
-        one = RowLoss(-np.log(mean), -hazard, (hazard * (rate / mean - 1)).clip(0))
+        one = RowLoss(
+            (-700 - eta).clip(0) - np.log(mean), -hazard, (hazard * (rate / mean - 1)).clip(0)
+        )
         return one, RowLoss(rate, rate, rate)
 
     def information(self, eta: np.ndarray) -> np.ndarray:
@@ -80,6 +82,6 @@ def _logistic(y: np.ndarray, eta: np.ndarray) -> RowLoss:
 
 
 def _probit(eta: np.ndarray) -> RowLoss:
-    log_mean = special.log_ndtr(eta)
-    hazard = np.exp(-(eta**2) / 2 - log_mean) / np.sqrt(2 * np.pi)
-    return RowLoss(-log_mean, -hazard, (hazard * (eta + hazard)).clip(0))
+    hazard = np.sqrt(2 / np.pi) / special.erfcx(-eta / np.sqrt(2))
+    curvature = np.where(eta < -1e4, 1.0, hazard * (eta + hazard))  # Out there the sum cancels.
+    return RowLoss(-special.log_ndtr(eta), -hazard, curvature)

@@ -40,15 +40,17 @@ class PowerVariance(Loss):
             return RowLoss(loss, error / self.link.exponent, self.information(eta))
         if p == 1:
             return RowLoss(x_log_x(y) - y * eta + error, error, mean)
-        scale = np.exp((1 - p) * eta)
-        # The second derivative is positive only for p in [1, 2]; elsewhere step by its mean.
-        curvature = scale * ((2 - p) * mean + (p - 1) * y if 1 < p < 2 else mean)
-        return RowLoss(self._half_deviance(y, mean), scale * error, curvature)
+        if p == 0:
+            return RowLoss(error**2 / 2, mean * error, mean**2)
+        # μ^(2-p) and y μ^(1-p), which stay finite where μ itself underflows.
+        fitted, observed = np.exp((2 - p) * eta), np.where(y > 0, y * np.exp((1 - p) * eta), 0.0)
+        loss = y ** (2 - p) / ((1 - p) * (2 - p)) + fitted / (2 - p) - observed / (1 - p)
+        # The second derivative is positive only for p up to 2; past that, step by its mean.
+        curvature = (2 - p) * fitted + (p - 1) * observed if p < 2 else fitted
+        return RowLoss(loss, fitted - observed, curvature)
 
     def _half_deviance(self, y: np.ndarray, mean: np.ndarray) -> np.ndarray:
         p = self.p
-        if p == 0:
-            return (y - mean) ** 2 / 2
         if p == 2:
             ratio = y / mean
             return ratio - 1 - np.log(ratio)

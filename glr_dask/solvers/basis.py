@@ -9,6 +9,7 @@ penalty or a bound keeps its own coefficient as its coordinate.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -65,7 +66,11 @@ class Basis:
 
     def project_diagonal(self, diagonal: np.ndarray) -> np.ndarray:
         """The diagonal of B'DB for a diagonal D."""
-        return diagonal @ (self.vectors * self.vectors)
+        return diagonal @ self._squares
+
+    @cached_property
+    def _squares(self) -> Operator:
+        return self.vectors * self.vectors
 
 
 def _diagonal(values: np.ndarray) -> Operator:

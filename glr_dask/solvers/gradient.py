@@ -1,170 +1,174 @@
-"""Proximal quasi-Newton steps: each pass gathers the loss and the gradient alone.
-
-The curvature is a limited-memory BFGS estimate on top of a diagonal, for columns that are centred
-implicitly. Memory is linear in the width, and sparse columns stay sparse.
-"""
+"""Newton steps for wide models, found by conjugate gradients. Memory is linear in the width."""
 
 from __future__ import annotations
 
-from collections import deque
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from glr_dask.solvers.active_set import minimise
-from glr_dask.solvers.linesearch import promised_decrease, search
+from glr_dask.solvers.conjugate import Box, ConjugateGradients, System
+from glr_dask.solvers.linesearch import Position
 from glr_dask.solvers.newton import Newton
-from glr_dask.solvers.penalty import Penalty
+from glr_dask.solvers.preconditioners import (
+    Arrows,
+    Preconditioner,
+    across_classes,
+    by_gram,
+    runs_of,
+)
 from glr_dask.solvers.problem import Problem, Solution
-from glr_dask.solvers.separation import lost_curvature, running_terms
+from glr_dask.solvers.quadratic import Proposal, Quadratic
 from glr_dask.summaries.derivatives import Derivatives, Detail
 from glr_dask.summaries.questions import Solver, ask
+from glr_dask.summaries.sweeps import Sweep
 
-_HISTORY_CELLS = 500_000  # Narrow models remember more steps than wide ones: 10 to 60.
+_STEPS_BEFORE_SQUARE = 12
 
 
-@dataclass(frozen=True)
-class Gradient:
-    tol: float
-    max_iter: int
+@dataclass(frozen=True, eq=False)
+class Gradient(Newton):
+    name: str = "gradient"
+
+    curvature_detail = Detail.DIAGONAL
 
     def first_detail(self) -> Detail:
         return Detail.DIAGONAL
 
-    def solve(self, problem: Problem, point: np.ndarray, sums: Derivatives) -> Solver[Solution]:
-        """Minimise from a point whose sums, with their diagonal curvature, are known."""
-        memory = int(np.clip(_HISTORY_CELLS // max(len(point), 1), 10, 60))
-        history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=memory)
-        slope, first, first_scaling = problem.slope(point, sums), sums, _Scaling.of(problem, sums)
-        scale, calm, settled_at = abs(problem.objective(point, sums)), 0, point
-        may_escape = bool(problem.penalty.weightless[problem.intercept :].any())
-        for iteration in range(1, self.max_iter + 1):
-            if sums.diagonal is not None:
-                scaling = _Scaling.of(problem, sums, first_scaling)
-            curvature = _LimitedMemory(history, scaling)
-            step = scaling.best_step(curvature, point, slope)
-            decrease = promised_decrease(problem, point, step, slope)
-            exhausted = decrease <= 1e-13 * scale
+    def next_detail(self, last: Detail, iteration: int, size: float, stalling: bool) -> Detail:
+        """The diagonal only preconditions, so an old one serves until the steps are long."""
+        return Detail.DIAGONAL if size > 0.3 or stalling and size > 1e-3 else Detail.NONE
 
-            if sums.diagonal is not None and may_escape:
-                if problem.gram is not None and lost_curvature(first, sums, 0.15):
-                    return (yield from self._finish_by_newton(problem, point, iteration))
-                if exhausted and lost_curvature(first, sums, 1e-6):
-                    running = running_terms(problem, point - settled_at, 0.1)
-                    return Solution(point, iteration, True, sums, point, running)
-                settled_at = settled_at if lost_curvature(first, sums, 1e-3) else point
-            # A quasi-Newton step understates the error along flat directions not yet explored.
-            small = problem.size(step) * curvature.spread**0.5 <= self.tol / 3
-            calm = calm + 1 if small else 0
-            if calm == 2 or decrease <= 1e-26 * scale:
-                return Solution(point + step, iteration, True, sums, point)
+    def quadratic(self, problem: Problem, sums: Derivatives, scale: float) -> Quadratic:
+        assert sums.diagonal is not None
+        totals, squares = sums.diagonal / problem.weight
+        diagonal = problem.basis.project_diagonal(squares) + problem.ridge_diagonal
+        border = totals @ problem.basis.vectors * problem.intercept
+        return _Implicit(problem, np.where(diagonal > 0, diagonal, 1.0), border, self.tol)
 
-            # The diagonal is measured again ever more rarely, unless it must watch for separation.
-            is_power_of_two = not iteration & (iteration - 1)
-            refresh = iteration % 2 == 0 if may_escape else iteration >= 4 and is_power_of_two
-            detail = Detail.DIAGONAL if refresh else Detail.NONE
-            found = yield from search(problem, point, sums, step, decrease, detail)
-            if found is None:
-                break
-            moved, old_slope = found[0] - point, slope
-            point, sums = found
-            slope = problem.slope(point, sums)
-            if moved @ (slope - old_slope) > 1e-6 * decrease * (moved @ moved) / (step @ step):
-                history.append((moved, (slope - old_slope) * ~problem.pinned))
-        return Solution(point, iteration, False, sums, point)
-
-    def _finish_by_newton(self, problem: Problem, point: np.ndarray, done: int) -> Solver[Solution]:
-        """Gradient steps crawl near separation. A narrow model can afford to settle it quickly."""
-        newton = Newton(self.tol, max(self.max_iter - done, 1))
-        solution = yield from descend(newton, problem, point)
-        return replace(solution, n_iter=done + solution.n_iter)
-
-
-def descend(stepper: Newton | Gradient, problem: Problem, start: np.ndarray) -> Solver[Solution]:
-    """Minimise from a point of which nothing is known yet."""
-    sums = yield from ask(problem.probe(start, stepper.first_detail()))
-    return (yield from stepper.solve(problem, start, sums))
+    def is_last(self, problem: Problem, proposal: Proposal, last_size: float) -> bool:
+        """The step leaves its own error too. Here passes are many, so `tol` has no margin."""
+        size = problem.size(proposal.step)
+        shrinkage = min(size / last_size, 1.0) if last_size else 1.0
+        return proposal.error + size * shrinkage <= self.tol
 
 
 @dataclass(frozen=True, eq=False)
-class _Scaling:
-    """Coordinates in which the curvature has a unit diagonal and no tie to the intercept."""
+class GradientThenNewton(Gradient):
+    """With many classes the square matrix is costly, and is gathered only if the end needs it."""
+
+    name: str = "newton"
+
+    def solve(self, problem: Problem, point: np.ndarray, sums: Derivatives) -> Solver[Solution]:
+        tol = self.tol / 30 if self.inference else self.tol  # So that one Newton pass is enough.
+        steps = min(self.max_iter, _STEPS_BEFORE_SQUARE)
+        first = yield from Gradient(tol, steps).solve(problem, point, sums)
+        if first.converged and first.separated is None and not self.inference:
+            return first
+        newton = Newton(self.tol, max(self.max_iter - first.n_iter, 1), self.inference)
+        second = yield from newton.descend(problem, first.point)
+        return replace(second, n_iter=min(first.n_iter + second.n_iter, self.max_iter))
+
+
+@dataclass(frozen=True, eq=False)
+class _Implicit:
+    """A quadratic model of which only the `diagonal` and the intercept's `border` are at hand."""
 
     problem: Problem
-    means: np.ndarray
-    scales: np.ndarray
+    diagonal: np.ndarray
+    border: np.ndarray
+    tol: float
 
-    @staticmethod
-    def of(problem: Problem, sums: Derivatives, first: _Scaling | None = None) -> _Scaling:
-        assert sums.diagonal is not None
-        basis = problem.basis
-        totals, squares = sums.diagonal / problem.weight
-        of_data = basis.project_diagonal(squares)
-        means = np.zeros_like(of_data)
-        if problem.intercept:
-            means[:, 1:] = (totals @ basis.vectors / np.maximum(totals[:, :1], 1e-300))[:, 1:]
-            means[problem.table(problem.pinned)[:, 0]] = 0.0
-        centred = np.maximum(of_data - means**2 * totals[:, :1], 1e-10 * of_data)
-        squares = centred + problem.penalty.l2 @ (basis.to_raw * basis.to_raw)
-        if first is not None:
-            squares = np.maximum(squares, 1e-12 * first.scales**2)
-        return _Scaling(problem, means, np.sqrt(np.where(squares > 0, squares, 1.0)))
+    @cached_property
+    def scale(self) -> np.ndarray:
+        return np.sqrt(self.diagonal).ravel()
 
-    def scale_step(self, step: np.ndarray) -> np.ndarray:
-        table = self.problem.table(step)
-        scaled = table * self.scales
-        scaled[:, :1] += (np.vecdot(table, self.means)[:, None]) * self.scales[:, :1]
-        return scaled.ravel()
-
-    def scale_slope(self, slope: np.ndarray) -> np.ndarray:
-        table = self.problem.table(slope)
-        return ((table - table[:, :1] * self.means) / self.scales).ravel()
-
-    def best_step(
-        self, curvature: _LimitedMemory, point: np.ndarray, slope: np.ndarray
-    ) -> np.ndarray:
-        """The step to the minimum of the local model, which lands on zeros and bounds exactly."""
-        limits, scales = self.problem.limits, self.scales.ravel()
-        scaled = Penalty(limits.l1 / scales, limits.l2, limits.low * scales, limits.high * scales)
-        start = point * scales
-        end, _ = minimise(curvature, self.scale_slope(slope), start, scaled, max_rounds=15)
-        step = self.problem.table((end - start) / scales)
-        step[:, :1] -= np.vecdot(step, self.means)[:, None]
-        walls = [(end == 0) & (limits.l1 > 0), end == scaled.low, end == scaled.high]
-        return np.select(walls, [-point, limits.low - point, limits.high - point], step.ravel())
+    def propose(self, here: Position) -> Solver[Proposal]:
+        face = _Face(self, here)
+        solver = ConjugateGradients(face.system(), face.downhill, face.box)
+        yield from solver.solve()
+        step = np.zeros_like(self.diagonal)
+        step[:, face.terms] = solver.step
+        return Proposal(step.ravel(), error=solver.error)
 
 
-class _LimitedMemory:
-    """The BFGS matrix θI - W'M⁻¹W in the compact form of Byrd, Nocedal and Schnabel (1994).
+class _Face:
+    """The `terms` that can move, each on its side of zero. Under a lasso they are few."""
 
-    `spread` is the ratio of the steepest curvature met so far to the flattest.
-    """
+    def __init__(self, model: _Implicit, here: Position) -> None:
+        problem, limits = model.problem, model.problem.limits
+        self.model, self.problem, self.probe = (
+            model,
+            problem,
+            problem.probe(here.point, Detail.NONE),
+        )
+        self.terms: slice | np.ndarray = slice(None)
+        self.box: Box | None = None
+        if problem.penalty.is_smooth:
+            self.downhill = problem.table(-here.slope * ~problem.pinned)
+        else:
+            self._choose_terms(here, -limits.steepest(here.point, here.slope))
+        self.reach = problem.reach[self.terms]
+        # A term whose rows have lost their curvature would leap, so it is given more.
+        diagonal, longest = model.diagonal[:, self.terms], 4 + problem.size(here.point)
+        self.damping = (np.abs(self.downhill) * self.reach / longest - diagonal).clip(0)
+        self.damping += 1e-13 * diagonal
+        self.diagonal = diagonal + self.damping
 
-    def __init__(self, history: deque[tuple[np.ndarray, np.ndarray]], scaling: _Scaling) -> None:
-        count, size = len(history), scaling.scales.size
-        self.rows = np.empty((2 * count, size))
-        for i, (step, change) in enumerate(history):
-            self.rows[i], self.rows[count + i] = (
-                scaling.scale_slope(change),
-                scaling.scale_step(step),
-            )
-        self.rows /= np.tile(np.linalg.norm(self.rows[count:], axis=1), 2)[:, None]
-        self.products = self.rows @ self.rows.T
-        mixed = self.products[count:, :count]
-        curvatures = np.diagonal(mixed)
-        self.theta = float(self.products[count - 1, count - 1] / curvatures[-1]) if count else 1.0
-        self.spread = max(self.theta, 1.0) / curvatures.min(initial=1.0)
-        lower = np.tril(mixed, -1) / self.theta
-        steps = self.products[count:, count:] / self.theta
-        self.middle = np.block([[-np.diag(curvatures), lower.T], [lower, steps]])
-        self.scale = np.ones(size)
+    def _choose_terms(self, here: Position, downhill: np.ndarray) -> None:
+        problem, limits = self.problem, self.problem.limits
+        moves = problem.table((downhill != 0) | (here.point != 0) | (limits.l1 == 0)).any(axis=0)
+        moves[0] = True
+        self.terms = np.flatnonzero(moves)
+        point, self.downhill, l1, low, high = (
+            problem.table(values)[:, self.terms]
+            for values in (here.point, downhill, limits.l1, limits.low, limits.high)
+        )
+        side = np.sign(np.where(point == 0, self.downhill, point))
+        low = np.where((l1 > 0) & (side >= 0), np.maximum(low, 0.0), low)
+        high = np.where((l1 > 0) & (side <= 0), np.minimum(high, 0.0), high)
+        self.box = Box(low - point, high - point)
 
-    def times(self, vector: np.ndarray) -> np.ndarray:
-        return self.theta * vector - np.linalg.solve(self.middle, self.rows @ vector) @ self.rows
+    def system(self) -> System:
+        return System(self._times, self.diagonal, self._preconditioner, self._size, self._goal)
 
-    def solve(self, moving: np.ndarray, right: np.ndarray) -> np.ndarray:
-        everything = len(moving) == len(self.scale)
-        rows = self.rows if everything else self.rows[:, moving]
-        products = self.products if everything else rows @ rows.T
-        inner = np.linalg.solve(self.theta * self.middle - products, rows @ right)
-        return (right + inner @ rows) / self.theta
+    def _size(self, step: np.ndarray) -> float:
+        moves = step * self.reach
+        return float(max(moves.max(), -moves.min()))
+
+    def _goal(self, size: float) -> float:
+        """A step need be no more exact than the quadratic model is."""
+        assert self.problem.likelihood is not None
+        bending = 1e-3 if self.problem.likelihood.family.least_squares else min(size / 3, 0.2)
+        return max(size * bending, self.model.tol / 3, 1e-15)
+
+    def _times(self, direction: np.ndarray) -> Solver[np.ndarray]:
+        problem, whole = self.problem, direction
+        if self.box is not None:
+            whole = np.zeros_like(self.model.diagonal)
+            whole[:, self.terms] = direction
+        sums = yield from ask(Sweep(self.probe, problem.basis.working(whole)))
+        product = (sums @ problem.basis.vectors)[:, self.terms] / problem.weight
+        if problem.has_ridge:
+            product += problem.ridge_slope(whole)[:, self.terms]
+        product += self.damping * direction
+        return product
+
+    def _preconditioner(self, moving: np.ndarray) -> Preconditioner:
+        problem, terms = self.problem, self.terms
+        if problem.n_outputs == 1:
+            border = self.model.border[:, terms]
+            return Arrows.of(self.diagonal, border, runs_of(problem)[terms], moving)
+
+        penalty, free = problem.penalty[terms], moving.copy()
+        free[0] = np.where(penalty.weightless, moving[1:].all(axis=0), moving[0])
+        inner: Preconditioner
+        if problem.gram is not None and problem.intercept and self.box is None:
+            inner = by_gram(problem, self.diagonal[:, 0])
+        else:
+            border = self.model.border[:, terms]
+            inner = Arrows.of(self.diagonal, border, runs_of(problem)[terms], free)
+        pinned = penalty.weightless & free[0]
+        across = across_classes(inner, pinned, problem.ridge_diagonal[terms] * penalty.smooth)
+        moving = moving & ~problem.table(problem.pinned)[:, terms]
+        return lambda right: across(right * moving) * moving

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar, cast
 
 import numpy as np
 
-from glr_dask.solvers.active_set import DenseCurvature, minimise
-from glr_dask.solvers.linesearch import promised_decrease, search
+from glr_dask.solvers.active_set import NOISE, DenseCurvature
+from glr_dask.solvers.hurrying import Hurry, by_rates
+from glr_dask.solvers.linesearch import Line, Position, promised_decrease, visit
 from glr_dask.solvers.problem import Problem, Solution
-from glr_dask.solvers.separation import StepWatch, stranded_terms
-from glr_dask.summaries.derivatives import Derivatives, Detail, Probe
-from glr_dask.summaries.questions import Solver
+from glr_dask.solvers.quadratic import Proposal, Quadratic, SquareQuadratic
+from glr_dask.solvers.separation import Escape, ask_for_escapes, find_escape, is_far, may_escape
+from glr_dask.summaries.derivatives import Derivatives, Detail
+from glr_dask.summaries.escapes import FindEscapes, Remaining
+from glr_dask.summaries.questions import Solver, ask, at_once, together
 
 _NEAR = 1e-2  # After a step this small, the next pass is likely to be the last.
 _LEAP_GAIN = 5.0  # A corrected step lands as near as a plain one this many times shorter.
-_LOCAL = 0.3  # A longer step may be one of separation, which a correction would hide.
-_DAMPINGS = np.logspace(-18, -2, 9)
 _ROUGH_STEPS = 3  # A fit that takes longer may be ill-conditioned, and gets float64 curvature.
+
+_Findings = tuple[Position | None, Position | None, Remaining | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +29,7 @@ class Newton:
     """`inference` asks that the last pass gather what standard errors need.
 
     `rough` allows float32 curvature in the first steps. `leap` is a `corrected_step`, to take
-    in place of the first. `rates` says that the model is Poisson's, with the log link.
+    in place of the first. `name` is the solver's, in the report.
     """
 
     tol: float
@@ -34,123 +37,170 @@ class Newton:
     inference: bool = False
     rough: bool = False
     leap: np.ndarray | None = None
-    rates: bool = False
+    name: str = "newton"
+
+    curvature_detail: ClassVar[Detail] = Detail.EXACT
 
     def first_detail(self) -> Detail:
-        return Detail.ROUGH if self.rough else Detail.FINAL if self.inference else Detail.EXACT
+        if self.rough:
+            return Detail.ROUGH
+        return Detail.FINAL if self.inference else self.curvature_detail
 
-    def solve(self, problem: Problem, point: np.ndarray, sums: Derivatives) -> Solver[Solution]:
-        """Minimise from a point whose sums, with their curvature, are known."""
-        watch = StepWatch(problem, problem.objective(point, sums))
-        detail, previous = self.first_detail(), 0.0
-        # The curvature is from before the last step. Where passes are cheap, keep that step tiny.
-        largest_last_step = self.tol * np.clip(np.sqrt(problem.n_rows) / 150, 1, 10)
-        for iteration in range(1, self.max_iter + 1):
-            if sums.curvature is not None:
-                curvature = DenseCurvature.of(problem.curvature(sums.curvature))
-            slope = problem.slope(point, sums)
-            step = _trusted_step(problem, curvature, slope, point, watch.scale)
-            better = self._correction(problem, curvature, step, iteration)
-            if better is not None and _is_believable(problem, point, slope, better, step):
-                step = better
-            leaps = step is self.leap
-            size, decrease = problem.size(step), promised_decrease(problem, point, step, slope)
-
-            # The step is taken too, which leaves an error of about its size times its shrinkage.
-            shrinkage = min(size / previous, 1.0) if previous else 1.0
-            small = size <= largest_last_step and size * shrinkage <= self.tol / 10
-            running = watch.running(step, decrease, sums)
-            done = small or running.any() or decrease <= 1e-22 * watch.scale
-            if done and (detail is Detail.FINAL or not self.inference):
-                running = running | stranded_terms(problem, point, curvature.matrix, watch.scale)
-                end = point + step if size < _NEAR else point
-                return Solution(end, iteration, True, sums, point, running)
-
-            stalling = bool(previous) and shrinkage > 0.2
-            detail = self._next_detail(detail, iteration, size / _LEAP_GAIN**leaps, stalling)
-            found = yield from search(problem, point, sums, step, decrease, detail, watch.stretch)
-            if found is None:
-                break
-            (point, sums), previous = found, size
-        return Solution(point, iteration, False, sums, point)
-
-    def _correction(
-        self, problem: Problem, curvature: DenseCurvature, step: np.ndarray, iteration: int
-    ) -> np.ndarray | None:
-        if iteration == 1 and self.leap is not None:
-            return self.leap
-        is_local = self.rates and problem.size(step) < _LOCAL
-        return _by_rates(problem, curvature, step) if is_local else None
-
-    def _next_detail(self, last: Detail, iteration: int, size: float, stalling: bool) -> Detail:
+    def next_detail(self, last: Detail, iteration: int, size: float, stalling: bool) -> Detail:
         if self.rough and size > _NEAR and iteration < min(_ROUGH_STEPS, self.max_iter):
             return Detail.ROUGH
         if self.inference:
             return Detail.FINAL
         curvature_still_holds = size <= _NEAR and not stalling and last is not Detail.NONE
-        return Detail.NONE if curvature_still_holds else Detail.EXACT
+        return Detail.NONE if curvature_still_holds else self.curvature_detail
+
+    def quadratic(self, problem: Problem, sums: Derivatives, scale: float) -> Quadratic:
+        assert sums.curvature is not None
+        return SquareQuadratic(problem, DenseCurvature.of(problem.curvature(sums.curvature)), scale)
+
+    def is_last(self, problem: Problem, proposal: Proposal, last_size: float) -> bool:
+        """The step is taken too, which leaves an error of about its size times its shrinkage."""
+        size = problem.size(proposal.step)
+        shrinkage = min(size / last_size, 1.0) if last_size else 1.0
+        # Standard errors are from before that step. Where passes are cheap, keep it tiny.
+        longest = np.clip(np.sqrt(problem.n_rows) / 150, 1, 10) if self.inference else 100
+        return bool(size <= longest * self.tol and size * shrinkage <= self.tol / 10)
+
+    def descend(self, problem: Problem, start: np.ndarray) -> Solver[Solution]:
+        """Minimise from a point of which nothing is known yet."""
+        sums = yield from ask(problem.probe(start, self.first_detail()))
+        return (yield from self.solve(problem, start, sums))
+
+    def solve(self, problem: Problem, point: np.ndarray, sums: Derivatives) -> Solver[Solution]:
+        """Minimise from a point whose sums, with their curvature, are known."""
+        here = Position.of(problem, point, sums)
+        if not np.isfinite(here.objective):
+            return at_once(Solution(point, 0, False, sums, point))
+        if not len(point):
+            return at_once(Solution(point, 1, True, sums, point))
+        return _Descent(self, problem, here).run()
 
 
-def _is_believable(
-    problem: Problem, point: np.ndarray, slope: np.ndarray, corrected: np.ndarray, step: np.ndarray
-) -> bool:
-    """Only a small correction is believed, and only if the step still descends."""
-    is_small = problem.size(corrected - step) < problem.size(step) / 2
-    return is_small and promised_decrease(problem, point, corrected, slope) > 0
+class _Descent:
+    """One run of Newton steps. `last_step` led to `here`, and `remaining` is the answer for it."""
 
+    def __init__(self, newton: Newton, problem: Problem, here: Position) -> None:
+        self.newton, self.problem, self.here = newton, problem, here
+        self.detail = newton.first_detail()
+        self.last_step, self.last_size = np.zeros_like(here.point), 0.0
+        self.remaining: Remaining | None = None
+        self.first_objective = abs(here.objective)
+        self.mean_curvature = 0.0
+        self.hurry = Hurry(problem)
 
-def _by_rates(problem: Problem, curvature: DenseCurvature, step: np.ndarray) -> np.ndarray | None:
-    """To raise a level's rate by the share r, Newton adds r to η, where log(1 + r) is exact."""
-    layout, columns = problem.layout, problem.basis.selected
-    plain = {(len(factor.categoricals), factor.monomials) for factor in layout.shape.factors}
-    if columns is None or not problem.intercept or plain != {(1, ((),))}:
-        return None
-    shares, extra = (curvature.scale / curvature.scale[0]) ** 2, np.zeros_like(step)
-    for span in layout.spans:
-        own = (span.start <= columns) & (columns < span.stop)
-        change = step[own] - shares[own] @ step[own]  # The common part is the intercept's.
-        extra[own] = np.log1p(change) - change
-    # The steps of nested levels cancel in η, and their corrections do not.
-    is_slight = extra @ curvature.times(extra) < 0.03 * step @ curvature.times(step)
-    return step + extra if is_slight else None
+    @property
+    def scale(self) -> float:
+        """The size of the objective's parts, which may cancel."""
+        return abs(self.here.objective) + self.mean_curvature * self.problem.unit**2
 
+    def run(self) -> Solver[Solution]:
+        newton, problem = self.newton, self.problem
+        for iteration in range(1, newton.max_iter + 1):
+            here = self.here
+            if self.detail is not Detail.NONE:
+                self.mean_curvature = _total_curvature(here.sums) / problem.weight
+                quadratic = newton.quadratic(problem, here.sums, self.scale)
+            proposal = yield from quadratic.propose(here)
+            leaps = iteration == 1 and newton.leap is not None
+            corrected = newton.leap if leaps else by_rates(problem, proposal.step, quadratic)
+            if corrected is not None and self._is_believable(corrected, proposal.step):
+                proposal = Proposal(corrected)
+            size = problem.size(proposal.step)
+            stalling = size > 0.2 * self.last_size > 0
 
-@np.errstate(over="ignore", invalid="ignore")
-def corrected_step(
-    problem: Problem,
-    point: np.ndarray,
-    sums: Derivatives,
-    ask_sample: Callable[[list[Probe]], list[Derivatives]],
-) -> np.ndarray | None:
-    """The Newton step, plus the effect of the higher derivatives, which a sample estimates."""
-    (sample,) = ask_sample([problem.probe(point, Detail.ROUGH)])
-    assert sums.curvature is not None and sample.curvature is not None
-    curvature = DenseCurvature.of(problem.curvature(sums.curvature))
-    slope_gap = problem.slope(point, sums) - problem.slope(point, sample)
-    curvature_gap = curvature.matrix - problem.curvature(sample.curvature)
-    end = minimise(curvature, problem.slope(point, sums), point, problem.limits)[0]
-    for _ in range(2):
-        (sample,) = ask_sample([problem.probe(end, Detail.NONE)])
-        slope = problem.slope(end, sample) + slope_gap + curvature_gap @ (end - point)
-        if not np.isfinite(slope).all():
+            done = newton.is_last(problem, proposal, self.last_size)
+            done = done or ((stalling or not size) and self._only_rounding_is_left(quadratic))
+            if done and self.remaining is None and self._is_suspect(here.point, False):
+                self.remaining = yield from ask(self._question(0 * proposal.step))
+            escape = self._escape(proposal.step)
+            if escape is not None:
+                done = done or self._has_escaped(proposal.step, escape)
+            if done and (self.detail is Detail.FINAL or not newton.inference):
+                return self._solution(proposal.step, escape, iteration)
+
+            expected = size / _LEAP_GAIN if proposal.step is newton.leap else size
+            self.detail = newton.next_detail(self.detail, iteration, expected, stalling)
+            if not (yield from self._advance(proposal)):
+                break
+        return Solution(self.here.point, iteration, False, self.here.sums, self.here.point)
+
+    # When to stop.
+
+    def _only_rounding_is_left(self, quadratic: Quadratic) -> bool:
+        """Along a flat direction, rounding error alone makes steps that never shrink."""
+        here, limits = self.here, self.problem.limits
+        parts = np.sqrt(self.scale) + np.linalg.norm(quadratic.scale * here.point)
+        noise = NOISE / 10 * (quadratic.scale * parts + limits.l1)
+        return bool((np.abs(limits.steepest(here.point, here.slope)) <= noise).all())
+
+    def _has_escaped(self, step: np.ndarray, escape: Escape) -> bool:
+        """Whether the escaping rows count for nothing, and the others have come to rest."""
+        problem, here = self.problem, self.here
+        decrease = promised_decrease(problem, here.point, step, here.slope)
+        is_at_rest = problem.size(step - escape.flat) <= self.newton.tol / 10
+        return is_at_rest and decrease <= 1e-9 * self.first_objective
+
+    def _solution(self, step: np.ndarray, escape: Escape | None, iteration: int) -> Solution:
+        here, step = self.here, step if escape is None else step - escape.flat
+        end = here.point + step if self.problem.size(step) < _NEAR else here.point
+        separated = None if escape is None else escape.terms
+        return Solution(
+            self.problem.feasible(end), iteration, True, here.sums, here.point, separated
+        )
+
+    # Separation.
+
+    def _is_suspect(self, point: np.ndarray, is_slow: bool) -> bool:
+        return may_escape(self.problem) and (is_slow or is_far(self.problem, point))
+
+    def _question(self, step: np.ndarray) -> FindEscapes:
+        detail = self.newton.curvature_detail
+        return ask_for_escapes(self.problem, self.here.point, step, self.scale, detail)
+
+    def _escape(self, step: np.ndarray) -> Escape | None:
+        if self.remaining is None:
             return None
-        end = minimise(curvature, slope, end, problem.limits)[0]
-    return end - point
+        return find_escape(self.problem, self.remaining, self.last_step, step)
+
+    # Moving.
+
+    def _is_believable(self, corrected: np.ndarray, step: np.ndarray) -> bool:
+        """Only a small correction is believed, and only if the step still descends."""
+        problem, here = self.problem, self.here
+        if problem.size(corrected - step) >= problem.size(step) / 2:
+            return False
+        return promised_decrease(problem, here.point, corrected, here.slope) > 0
+
+    def _advance(self, proposal: Proposal) -> Solver[bool]:
+        """Take the better of a proposal's steps. False if none descends."""
+        problem, here, step = self.problem, self.here, proposal.step
+        line, size = Line(problem, here, self.scale), problem.size(step)
+        is_slow = size > 0.5 * self.last_size > 0 or self.remaining is not None
+        watch: Solver[Remaining | None] = at_once(None)
+        if self._is_suspect(here.point + step, is_slow):
+            watch = ask(self._question(step))
+        venture: Solver[Position | None] = at_once(None)
+        hurried = self.hurry.bold_step(here.point, step)
+        bold_step = hurried if proposal.bold is None else proposal.bold
+        if bold_step is not None:
+            venture = visit(problem, here.point + bold_step, self.detail)
+        tasks: list[Solver[object]] = [line.search(step, self.detail), venture, watch]
+        found, bold, remaining = cast(_Findings, (yield from together(tasks)))
+        if bold is not None and line.is_better(bold, found or here):
+            found = bold
+        if found is None:
+            return False
+        self.here, self.last_step, self.last_size, self.remaining = found, step, size, remaining
+        return True
 
 
-@np.errstate(over="ignore", invalid="ignore")
-def _trusted_step(
-    problem: Problem, curvature: DenseCurvature, slope: np.ndarray, point: np.ndarray, scale: float
-) -> np.ndarray:
-    """The Newton step, damped if it is huge.
-
-    Far from the optimum some losses are nearly straight, and the step along them has no bound.
-    Shortening the whole step would then stall every other direction.
-    """
-    step = minimise(curvature, slope, point, problem.limits)[0] - point
-    for damping in _DAMPINGS:
-        if problem.size(step) <= 10 + problem.size(point) or problem.gram is None:
-            break
-        damped = DenseCurvature.of(curvature.matrix + problem.even_curvature(damping * scale))
-        step = minimise(damped, slope, point, problem.limits)[0] - point
-    return step
+def _total_curvature(sums: Derivatives) -> float:
+    if sums.curvature is not None:
+        return sum(float(gram.square[..., 0, 0].sum()) for gram in sums.curvature)
+    assert sums.diagonal is not None
+    return float(sums.diagonal[0, :, 0].sum())

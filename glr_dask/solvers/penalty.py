@@ -23,7 +23,7 @@ class Penalty:
             np.zeros(size), np.zeros(size), np.full(size, -np.inf), np.full(size, np.inf)
         )
 
-    def __getitem__(self, terms: np.ndarray) -> Penalty:
+    def __getitem__(self, terms: np.ndarray | slice) -> Penalty:
         return Penalty(self.l1[terms], self.l2[terms], self.low[terms], self.high[terms])
 
     def scaled(self, l1: float | np.ndarray, l2: float | np.ndarray) -> Penalty:
@@ -36,9 +36,14 @@ class Penalty:
         return replace(self.scaled(0, 0), low=low, high=high)
 
     def largest_useful_l1(self, slope: np.ndarray) -> float:
-        """The multiple of `l1` that outweighs the slope at the optimum of `holding_l1_at_zero`."""
-        held = self.l1 > 0
-        return float((np.abs(slope[held]) / self.l1[held]).max(initial=0))
+        """The multiple of `l1` that outweighs the slope at the optimum of `holding_l1_at_zero`.
+
+        A slope that pushes a coefficient against its bound needs no penalty to hold it.
+        """
+        held, rest = self.l1 > 0, np.clip(0.0, self.low, self.high)
+        rising = np.where((rest < self.high) & (rest >= 0), -slope, 0.0)
+        falling = np.where((rest > self.low) & (rest <= 0), slope, 0.0)
+        return float((np.maximum(rising, falling)[held] / self.l1[held]).max(initial=0))
 
     @property
     def bounded(self) -> np.ndarray:
@@ -53,7 +58,7 @@ class Penalty:
     def is_smooth(self) -> bool:
         return bool(self.smooth.all())
 
-    @property
+    @cached_property
     def weightless(self) -> np.ndarray:
         return (self.l1 == 0) & (self.l2 == 0)
 

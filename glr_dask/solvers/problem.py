@@ -11,7 +11,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from glr_dask.solvers.basis import Basis
 from glr_dask.solvers.penalty import Penalty
 from glr_dask.solvers.rank import Inverse, rounding_noise
 from glr_dask.summaries.derivatives import Derivatives, Detail, Likelihood, Probe
+from glr_dask.summaries.questions import Key
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,14 +28,17 @@ class Problem:
     """A point is a flat vector: the coordinates of each output (class) in turn.
 
     `kept` says which of the model's terms are not aliased; everything else is for those alone.
+    `columns` are their working columns.
     `reach` is how far a unit of each coordinate moves a typical row's η, relative to η's scale;
     `term_reach` is the same for the raw coefficients.
     `gram` is B'U'WUB, with its `noise`, where the model is narrow enough to have one.
+    `unit` is η's scale. The rows of the fold `without` are no part of the problem.
     """
 
     layout: WorkingLayout
     basis: Basis
     kept: np.ndarray
+    columns: np.ndarray
     penalty: Penalty
     reach: np.ndarray
     term_reach: np.ndarray
@@ -47,6 +50,8 @@ class Problem:
     inverse: Inverse | None = None
     n_outputs: int = 1
     likelihood: Likelihood | None = None
+    unit: float = 1.0
+    without: Key = None
 
     @staticmethod
     def from_gram(
@@ -98,6 +103,10 @@ class Problem:
         gram, noise = (sums * (weight / self.weight) for sums in (self.gram, self.noise))
         return replace(self, n_rows=n_rows, weight=weight, gram=gram, noise=noise, inverse=None)
 
+    def gram_inverse(self) -> Inverse:
+        assert self.gram is not None
+        return self.inverse or Inverse.of(self.gram, self.noise)
+
     @cached_property
     def limits(self) -> Penalty:
         """The penalty on a point. Of several classes, the first is 0 for unpenalised terms."""
@@ -109,7 +118,17 @@ class Problem:
         limits.low[pinned] = limits.high[pinned] = 0.0
         return limits
 
-    @property
+    @cached_property
+    def has_ridge(self) -> bool:
+        return bool(self.penalty.l2.any())
+
+    @cached_property
+    def ridge_diagonal(self) -> np.ndarray:
+        if not self.has_ridge:
+            return self.penalty.l2
+        return self.penalty.l2 @ (self.basis.to_raw * self.basis.to_raw)
+
+    @cached_property
     def pinned(self) -> np.ndarray:
         return self.limits.low == self.limits.high
 
@@ -135,7 +154,7 @@ class Problem:
 
     def probe(self, point: np.ndarray, detail: Detail) -> Probe:
         assert self.likelihood is not None
-        return Probe(self.likelihood, self.basis.working(self.table(point)), detail)
+        return Probe(self.likelihood, self.basis.working(self.table(point)), detail, self.without)
 
     def size(self, step: np.ndarray) -> float:
         """A step's largest change to a standardised coefficient."""
@@ -144,14 +163,16 @@ class Problem:
     @np.errstate(over="ignore", invalid="ignore")
     def objective(self, point: np.ndarray, sums: Derivatives) -> float:
         value = sums.loss / self.weight + self.limits.l1 @ np.abs(point)
-        if self.penalty.l2.any():
+        if self.has_ridge:
             value += (self.basis.raw(self.table(point)) ** 2 @ self.penalty.l2).sum() / 2
         return float(value) if np.isfinite(value + sums.gradient.sum()) else np.inf
 
     def slope(self, point: np.ndarray, sums: Derivatives) -> np.ndarray:
         """The gradient of the objective without its L1 part."""
         slope = sums.gradient @ self.basis.vectors / self.weight
-        return (slope + self.ridge_slope(self.table(point))).ravel()
+        if self.has_ridge:
+            slope += self.ridge_slope(self.table(point))
+        return slope.ravel()
 
     def ridge_slope(self, coordinates: np.ndarray) -> np.ndarray:
         return (self.basis.raw(coordinates) * self.penalty.l2) @ self.basis.to_raw
@@ -167,17 +188,27 @@ class Problem:
 
     def curvature(self, grams: list[Gram]) -> np.ndarray:
         """The Hessian of the objective without its L1 part."""
-        blocks = [self.basis.project(gram.matrix(self.layout)) / self.weight for gram in grams]
+        whole, size, n = self.data_curvature(grams), len(self.reach), self.n_outputs
+        if self.has_ridge:
+            whole.reshape(n, size, n, size)[range(n), :, range(n)] += self.ridge_curvature()
+        return whole
+
+    def data_curvature(self, grams: list[Gram]) -> np.ndarray:
+        """The Hessian of the mean loss."""
         size, n = len(self.reach), self.n_outputs
-        whole = blocks[0].reshape(1, size, 1, size)
-        if n > 1:
-            whole = np.zeros((n, size, n, size))
-            for (i, j), block in zip(combinations(range(n), 2), blocks, strict=True):
-                whole[i, :, j] = whole[j, :, i] = -block
-                whole[i, :, i] += block
-                whole[j, :, j] += block
-        if self.penalty.l2.any():
-            whole[range(n), :, range(n)] += self.ridge_curvature()
+        if grams[0].square.ndim == 3:
+            vectors = dense(self.basis.vectors)
+            blocks = vectors.T @ grams[0].square @ vectors
+        elif n > 1:
+            blocks = np.array([self.basis.project(gram.matrix(self.layout)) for gram in grams])
+        else:
+            return np.divide(
+                self.basis.project(grams[0].matrix(self.layout)), self.weight, order="C"
+            )
+        whole = np.zeros((n, size, n, size))
+        first, second = np.triu_indices(n, 1)
+        whole[first, :, second] = whole[second, :, first] = blocks / -self.weight
+        whole[range(n), :, range(n)] = -whole.sum(axis=2)
         return whole.reshape(n * size, n * size)
 
 
@@ -201,7 +232,8 @@ def _pose(
         spreads, (spreads > 0) * basis.project_diagonal(indicator).clip(max=1) ** 0.5
     )
     term_reach, intercept = np.maximum(sizes, indicator)[columns[kept]], 0 in columns[kept][:1]
-    return Problem(layout, basis, kept, penalty[kept], reach, term_reach, weight, n_rows, intercept)
+    own, limits = columns[kept], penalty[kept]
+    return Problem(layout, basis, kept, own, limits, reach, term_reach, weight, n_rows, intercept)
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,8 +250,8 @@ class Solution:
     probed: np.ndarray
     separated: np.ndarray | None = None
 
-    def loss(self, problem: Problem, sums: Derivatives | None = None) -> float:
-        """The half deviance at `point` of the rows behind `sums`, to first order in the step."""
-        sums = sums or self.last
+    def loss(self, problem: Problem) -> float:
+        """The half deviance at `point`, to first order in the last step. NaN stays NaN."""
         step = problem.basis.working(problem.table(self.point - self.probed))
-        return max(0.0, sums.loss + float((sums.gradient * step).sum()))
+        change = float(np.vdot(self.last.gradient, step)) if step.any() else 0.0
+        return float(np.maximum(self.last.loss + change, 0.0))

@@ -59,13 +59,34 @@ def expected_error(system: LeastSquares, points: np.ndarray) -> float:
     if not problem.penalty.is_smooth or not points.size:
         return 0.0
     basis, root = problem.basis, system.inverse.root
-    norms = np.sqrt(basis.project_diagonal(np.diagonal(products.uu).clip(0)))
-    uncentred = products.centre - system.origin[:, 0]
-    length = np.sqrt(products.yy + products.weight * uncentred**2)
-    scatter = length + np.linalg.norm((points - system.origin) * norms, axis=1)
+    norms, scatter = _column_norms(system), _scatter(system, points)
     noise = np.sqrt(products.residual_squares(basis.working(points)) / products.n_rows)
     errors = relative_errors(root, basis.to_raw @ root, norms, scatter, basis.raw(points), noise)
     return float(errors.max())
+
+
+def has_cancelled(squares: np.ndarray, scatter: np.ndarray) -> np.ndarray:
+    """Whether a residual sum of squares, a difference of sums, has under about 7 digits left."""
+    return squares < 1e-9 * scatter**2
+
+
+def squares_have_cancelled(system: LeastSquares, points: np.ndarray) -> bool:
+    """`has_cancelled` for any target that varies."""
+    products = system.products
+    squares = products.residual_squares(system.problem.basis.working(points))
+    return bool(has_cancelled(squares, _scatter(system, points))[products.yy > 0].any())
+
+
+def _column_norms(system: LeastSquares) -> np.ndarray:
+    return np.sqrt(system.problem.basis.project_diagonal(np.diagonal(system.products.uu).clip(0)))
+
+
+def _scatter(system: LeastSquares, points: np.ndarray) -> np.ndarray:
+    """For each target, the length that the sums' rounding is relative to."""
+    products = system.products
+    uncentred = products.centre - system.origin[:, :1].sum(axis=1)
+    length = np.sqrt(products.yy + products.weight * uncentred**2)
+    return length + np.linalg.norm((points - system.origin) * _column_norms(system), axis=1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,70 +1,94 @@
-"""Recognising coefficients that run to infinity, because their terms separate the target."""
+"""Recognising coefficients that run to infinity, because their terms separate the target.
+
+Steps that do not shrink are only a hint: an outlier or a tiny exposure causes them too. The proof
+is a direction that moves none but escaping rows, which the remaining rows' curvature shows.
+"""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from glr_dask.solvers.active_set import DenseCurvature
 from glr_dask.solvers.problem import Problem
-from glr_dask.summaries.derivatives import Derivatives
+from glr_dask.solvers.rank import UNCENTRED_TOLERANCE, Inverse
+from glr_dask.summaries.derivatives import Detail
+from glr_dask.summaries.escapes import FindEscapes, Remaining
+
+_FAR = 8.0  # A standardised coefficient this large may have left its rows with no curvature.
+_NEGLIGIBLE = 1e-9
 
 
-def _no_terms(problem: Problem) -> np.ndarray:
-    return np.zeros(len(problem.reach), bool)
+@dataclass(frozen=True, eq=False)
+class Escape:
+    """`flat` is the part of a step that moves only escaping rows. `terms` are those that can."""
+
+    flat: np.ndarray
+    terms: np.ndarray
 
 
-def running_terms(problem: Problem, direction: np.ndarray, share: float) -> np.ndarray:
-    """The terms with at least a share in a direction of escape, if no penalty will stop them."""
+def may_escape(problem: Problem) -> bool:
+    """Whether some term has no penalty to stop it."""
+    assert problem.likelihood is not None
+    has_loose_terms = problem.penalty.weightless[problem.intercept :].any()
+    return bool(has_loose_terms) and not problem.likelihood.family.least_squares
+
+
+def is_far(problem: Problem, point: np.ndarray) -> bool:
+    loose = problem.penalty.weightless.copy()
+    loose[: problem.intercept] = False
+    return problem.size((problem.table(point) * loose).ravel()) > _FAR
+
+
+def ask_for_escapes(
+    problem: Problem, point: np.ndarray, step: np.ndarray, scale: float, detail: Detail
+) -> FindEscapes:
+    """`scale` is that of the objective."""
+    moves = problem.basis.working(problem.table(step))
+    return FindEscapes(problem.probe(point + step, detail), moves, _NEGLIGIBLE * scale)
+
+
+def find_escape(
+    problem: Problem, remaining: Remaining, asked: np.ndarray, step: np.ndarray
+) -> Escape | None:
+    """From the answer for the step `asked`, the escape within the next `step`, if there is one."""
+    if not remaining.n_escaping:
+        return None
+    limits = problem.limits
+    is_open = np.where(asked < 0, limits.low == -np.inf, (limits.high == np.inf) & (asked > 0))
+    loose = limits.weightless & (is_open | ~limits.bounded)
+    flat, example = np.zeros((2, len(step)))
+    if remaining.curvature is not None:
+        if problem.gram is not None and problem.penalty.bounded.any():
+            # Bounded terms are never aliased, so some direction may move no row at all.
+            terms = problem.table(loose).any(axis=0)
+            terms[terms] = Inverse.of(problem.gram[np.ix_(terms, terms)]).independent
+            loose &= np.tile(terms, problem.n_outputs)
+        gram = problem.data_curvature(remaining.curvature)[np.ix_(loose, loose)]
+        inverse = Inverse.of(gram, UNCENTRED_TOLERANCE * np.diagonal(gram).clip(0))
+        if inverse.independent.all():
+            return None
+        reach = np.tile(problem.reach, problem.n_outputs)[loose]
+        arbitrary = np.random.default_rng(0).uniform(1, 2, len(gram)) / reach.clip(1e-300)
+        flat[loose] = step[loose] - inverse.solve(gram @ step[loose])
+        example[loose] = arbitrary - inverse.solve(gram @ arbitrary)
+        return Escape(flat, _terms_in(problem, example, 1e-6))
+
+    # With no square matrix, two kinds of direction can be tried: each term alone, and the step.
+    assert remaining.diagonal is not None
+    squares = problem.basis.project_diagonal(remaining.diagonal).ravel()
+    alone = loose & (squares == 0)
+    terms = problem.table(alone).any(axis=0)
+    flat[alone] = step[alone]
+    if remaining.motion < 1e-9 * (squares @ (asked * loose) ** 2):
+        joint = asked * (loose & ~alone)
+        share = (squares * joint) @ step / (squares @ joint**2)
+        flat += share * joint
+        terms |= _terms_in(problem, joint, 1e-2)
+    return Escape(flat, terms) if terms.any() else None
+
+
+def _terms_in(problem: Problem, direction: np.ndarray, share: float) -> np.ndarray:
+    """The terms with at least a share in a direction."""
     moves = np.abs(problem.basis.raw(problem.table(direction))).max(axis=0) * problem.term_reach
-    running = moves > share * problem.size(direction)
-    return running & problem.penalty.weightless[running].all()
-
-
-def stranded_terms(
-    problem: Problem, point: np.ndarray, curvature: np.ndarray, scale: float
-) -> np.ndarray:
-    """Terms that one long step took so far out that their rows have no curvature left."""
-    loose = np.flatnonzero(np.tile(problem.penalty.weightless, problem.n_outputs) & ~problem.pinned)
-    if problem.gram is None or problem.size(point) < 15 or not len(loose):
-        return _no_terms(problem)
-    faint = problem.even_curvature(1e-10 * min(scale, 1))
-    # This keeps the part of the point whose curvature is fainter still, and removes the rest.
-    flat = np.zeros_like(point)
-    flat[loose] = DenseCurvature.of(curvature + faint).solve(loose, (faint @ point)[loose])
-    return running_terms(problem, flat, 1e-3) & (problem.size(flat) > 5)
-
-
-def lost_curvature(first: Derivatives, latest: Derivatives, share: float) -> bool:
-    """Whether the rows of some column have become so sure as to keep only a share of theirs."""
-    assert first.diagonal is not None and latest.diagonal is not None
-    return bool((latest.diagonal[1] < share * first.diagonal[1]).any())
-
-
-class StepWatch:
-    """Recognises Newton steps that stay long while gaining next to nothing, and hurries them."""
-
-    def __init__(self, problem: Problem, objective: float) -> None:
-        self.problem, self.scale = problem, abs(objective)
-        self.previous: np.ndarray | None = None
-        self.repeats = 0
-        self.stretch = 1.0
-
-    def running(self, step: np.ndarray, decrease: float, sums: Derivatives) -> np.ndarray:
-        """Note a step. Once it is clear that terms run to infinity, return which."""
-        problem = self.problem
-        moves = (problem.table(step) * problem.reach).ravel()
-        previous, self.previous = self.previous, moves
-        if previous is None:
-            return _no_terms(problem)
-        norm, norm_before = np.linalg.norm(moves), np.linalg.norm(previous)
-        repeated = norm > 0.7 * norm_before and moves @ previous > 0.9 * norm * norm_before
-        self.repeats = self.repeats + 1 if repeated and norm > 1e-4 else 0
-        # A long step unsettles the other coefficients, so a plain one follows to mend them.
-        self.stretch = 4.0 if self.repeats >= 2 and self.stretch == 1 else 1.0
-
-        # A finite optimum, however far, rests on at least one row, which is worth far more.
-        negligible = np.clip(1e-4 / problem.n_rows, 1e-13, 1e-9) * self.scale
-        perfect = sums.loss * problem.n_rows < 1e-3 * problem.weight * self.scale
-        flat = norm**2 * self.scale > 1e3 * decrease
-        escaping = self.repeats and flat and (decrease < negligible or perfect)
-        return running_terms(problem, step, 1e-3) if escaping else _no_terms(problem)
+    return (moves > share * problem.size(direction)) & problem.penalty.weightless

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import cached_property
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
 from glr_dask.execution.summing import add, total
-from glr_dask.losses.loss import Loss
+from glr_dask.losses.loss import Loss, RowLoss
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.gram import Gram
 from glr_dask.matrix.layout import WorkingLayout
 from glr_dask.matrix.working import WorkingMatrix, cache_tiles
-from glr_dask.summaries.questions import Question
+from glr_dask.summaries.questions import Key, Question
 
-_BATCH_CELLS = 1 << 21  # How many values of η to compute with one matrix product.
+_BATCH_CELLS = 1 << 20  # How many values of η to hold at once.
+_MANY_CLASSES = 5  # From here, one large product beats a Gram matrix for every two classes.
 
 
 class Detail(Enum):
@@ -35,8 +36,8 @@ class Detail(Enum):
 class Derivatives:
     """Weighted sums over rows, in the working columns.
 
-    `curvature` has one matrix, or one for every two classes. `diagonal` holds U'h and (U²)'h for
-    the rows' curvatures h. `information` is given where it differs from the curvature.
+    `curvature` is as `Rows.grams` gives it, and `diagonal` as `Rows.diagonal` does.
+    `information` is given where it differs from the curvature.
     """
 
     loss: float
@@ -53,11 +54,15 @@ class Derivatives:
 
 @dataclass(frozen=True, eq=False)
 class Probe(Question[Derivatives]):
-    """The derivatives at some working coefficients, of the shape (outputs, working columns)."""
+    """The derivatives at some working coefficients, of the shape (outputs, working columns).
+
+    The rows of the fold `without` do not count.
+    """
 
     likelihood: Likelihood
     weights: np.ndarray
     detail: Detail
+    without: Key = None
 
     reason = "Each step of this solver needs every row."
 
@@ -97,63 +102,126 @@ class Likelihood:
     classes: np.ndarray | None = None
     target: int = 0
 
+    def rows(self, block: DesignBlock, matrix: WorkingMatrix | None = None) -> Rows:
+        y = response(block, self.family, self.classes, self.target)
+        return Rows(self.family, block, matrix or WorkingMatrix.of(block, self.layout), y)
+
+    def tiles(self, block: DesignBlock) -> Iterator[Rows]:
+        """A block in pieces that stay small, however many classes there are."""
+        n_classes = 1 if self.classes is None else len(self.classes)
+        for tile in cache_tiles(block, self.layout):
+            yield from map(self.rows, tile.tiles(_BATCH_CELLS // n_classes))
+
     def answer(
         self, probes: Sequence[Probe], block: DesignBlock, matrix: WorkingMatrix | None = None
     ) -> list[Derivatives]:
         """The block's `Derivatives` at each probe. Its `matrix` may be built already."""
-        if matrix is None:
-            tiles = cache_tiles(block, self.layout)
-            return total(self.answer(probes, t, WorkingMatrix.of(t, self.layout)) for t in tiles)
-        y = response(block, self.family, self.classes, self.target)
-        size = max(1, _BATCH_CELLS // y.size)
+        tiles = self.tiles(block) if matrix is None else [self.rows(block, matrix)]
+        return total(rows.answer(probes) for rows in tiles)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Some rows with their working columns, and their target as the family takes it."""
+
+    family: Loss
+    block: DesignBlock
+    matrix: WorkingMatrix
+    y: np.ndarray
+
+    def predictor(self, weights: np.ndarray) -> np.ndarray:
+        eta = self.matrix.times(weights)
+        if self.block.offset is not None:
+            eta += self.block.offset
+        return eta
+
+    def positions_of(self, fold: Key) -> np.ndarray:
+        """Those of a fold's rows."""
+        if fold is None or self.block.key is None or fold not in self._fold_codes:
+            return np.empty(0, np.intp)
+        return np.flatnonzero(self.block.key.codes == self._fold_codes[fold])
+
+    @cached_property
+    def _fold_codes(self) -> dict[Key, int]:
+        assert self.block.key is not None
+        return {fold: code for code, fold in enumerate(self.block.key.levels.tolist())}
+
+    def row_loss(self, eta: np.ndarray, without: Key = None) -> RowLoss:
+        """Unweighted, and 0 in the rows of one fold, whatever their η is."""
+        found = self.family.row_loss(self.y, eta)
+        if without is not None:
+            held_out = self.positions_of(without)
+            for values in found:
+                values[:, held_out] = 0.0
+        return found
+
+    @np.errstate(all="ignore")  # A step too far gives an infinite loss, and is retried.
+    def answer(self, probes: Sequence[Probe]) -> list[Derivatives]:
+        size = max(1, _BATCH_CELLS // self.y.size)
         batches = (probes[start : start + size] for start in range(0, len(probes), size))
-        with np.errstate(all="ignore"):  # A step too far gives an infinite loss, and is retried.
-            return [sums for some in batches for sums in self._answer_batch(block, matrix, y, some)]
+        return [sums for batch in batches for sums in self._answer_batch(batch)]
 
-    def _answer_batch(
-        self, block: DesignBlock, matrix: WorkingMatrix, y: np.ndarray, probes: Sequence[Probe]
-    ) -> list[Derivatives]:
-        etas = matrix.times(np.concatenate([probe.weights for probe in probes]))
-        if block.offset is not None:
-            etas += block.offset
+    def _answer_batch(self, probes: Sequence[Probe]) -> list[Derivatives]:
+        """The probes share one product with the matrix, and one with its transpose."""
+        etas = self.predictor(np.concatenate([probe.weights for probe in probes]))
+        etas = np.ascontiguousarray(etas)
         found = []
-        for probe, eta in zip(probes, etas.reshape(len(probes), *y.shape), strict=True):
-            loss, slope, curvature = self.family.row_loss(y, eta)
-            details = self._details(block, matrix, probe.detail, eta, slope, curvature)
-            found.append((float(block.weighted(loss).sum()), details))
-            eta[:] = block.weighted(slope)
-        gradients = matrix.transposed_times(etas).reshape(len(probes), len(y), -1)
-        return [
-            Derivatives(loss, gradient, **details)
-            for (loss, details), gradient in zip(found, gradients, strict=True)
-        ]
+        for probe, eta in zip(probes, etas.reshape(len(probes), *self.y.shape), strict=True):
+            losses = self.row_loss(eta, probe.without)
+            found.append(self._without_gradient(probe.detail, eta, losses))
+            eta[:] = self.block.weighted(losses.slope)
+        gradients = self.matrix.transposed_times(etas).reshape(len(probes), len(self.y), -1)
+        return [replace(sums, gradient=each) for sums, each in zip(found, gradients, strict=True)]
 
-    def _details(
-        self,
-        block: DesignBlock,
-        matrix: WorkingMatrix,
-        detail: Detail,
-        eta: np.ndarray,
-        slope: np.ndarray,
-        curvature: np.ndarray,
-    ) -> dict[str, Any]:
-        multinomial = self.family.couples_outputs
+    def _without_gradient(self, detail: Detail, eta: np.ndarray, losses: RowLoss) -> Derivatives:
+        family, weighted = self.family, self.block.weighted
+        sums = Derivatives(float(weighted(losses.loss).sum()), np.empty(0))
         if detail is Detail.NONE:
-            return {}
+            return sums
         if detail is Detail.DIAGONAL:
-            own = block.weighted(curvature * (1 - curvature) if multinomial else curvature)
-            sums = [matrix.transposed_times(own), matrix.squared().transposed_times(own)]
-            return {"diagonal": np.array(sums)}
-        parts = (p * q for p, q in combinations(curvature, 2)) if multinomial else curvature
-        rough = detail is Detail.ROUGH
-        details: dict[str, Any] = {
-            "curvature": [matrix.gram(block.weighted(h), rough) for h in parts]
-        }
-        if detail is Detail.FINAL and not multinomial:
-            expected = curvature if self.family.canonical else self.family.information(eta)
-            if not self.family.canonical:
-                details["information"] = [matrix.gram(block.weighted(expected[0]))]
-            details["pearson"] = float(
-                block.weighted(slope**2 / np.maximum(expected, 1e-300)).sum()
-            )
-        return details
+            return replace(sums, diagonal=self.diagonal(losses.curvature))
+        sums = replace(sums, curvature=self.grams(losses.curvature, detail is Detail.ROUGH))
+        if detail is not Detail.FINAL or family.couples_outputs:
+            return sums
+        expected = losses.curvature if family.canonical else family.information(eta)
+        pearson = float(weighted(losses.slope**2 / np.maximum(expected, 1e-300)).sum())
+        information = None if family.canonical else self.grams(expected)
+        return replace(sums, information=information, pearson=pearson)
+
+    def curved(self, curvature: np.ndarray, moves: np.ndarray) -> np.ndarray:
+        """How some moves of η change the rows' weighted slopes."""
+        if self.family.couples_outputs:
+            moves = moves - np.einsum("kn,kn->n", curvature, moves)
+        return self.block.weighted(curvature * moves)
+
+    def diagonal(self, curvature: np.ndarray) -> np.ndarray:
+        """U'h and (U²)'h, for each output's own curvature h."""
+        own = curvature * (1 - curvature) if self.family.couples_outputs else curvature
+        own = self.block.weighted(own)
+        matrices = self.matrix, self.matrix.squared()
+        return np.array([matrix.transposed_times(own) for matrix in matrices])
+
+    def grams(self, curvature: np.ndarray, rough: bool = False) -> list[Gram]:
+        """U'HU. For classes, a matrix for every two of them, or all of those in one stack."""
+        matrix, weighted = self.matrix, self.block.weighted
+        if not self.family.couples_outputs:
+            return [matrix.gram(weighted(curvature[0]), rough)]
+        n_classes, width = len(curvature), matrix.layout.width
+        if n_classes >= _MANY_CLASSES and width == len(matrix.dense) <= n_classes**2:
+            return [Gram(self._stacked_grams(curvature))]
+        return [matrix.gram(weighted(p * q), rough) for p, q in combinations(curvature, 2)]
+
+    def _stacked_grams(self, chances: np.ndarray) -> np.ndarray:
+        """The products of every two classes' chances, times those of every two columns."""
+        dense, n_classes = self.matrix.dense, len(chances)
+        left, right = np.triu_indices(len(dense))
+        ends = np.cumsum(np.arange(n_classes - 1, 0, -1))
+        sums = np.zeros((ends[-1], len(left)))
+        weighted, step = self.block.weighted(chances), max(_BATCH_CELLS // 4 // len(left), 256)
+        for rows in (slice(start, start + step) for start in range(0, self.block.n_rows, step)):
+            columns = dense[left, rows] * dense[right, rows]
+            for first, own in enumerate(np.split(sums, ends[:-1])):
+                own += (weighted[first, rows] * chances[first + 1 :, rows]) @ columns.T
+        stack = np.empty((len(sums), len(dense), len(dense)))
+        stack[:, left, right] = stack[:, right, left] = sums
+        return stack

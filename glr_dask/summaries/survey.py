@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import logsumexp
 
-from glr_dask.errors import DataError
+from glr_dask.errors import DataError, TooWideError
 from glr_dask.losses.loss import Loss
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.layout import WorkingShape
-from glr_dask.summaries.moments import Margins, Moments
+from glr_dask.summaries.moments import MAX_WIDTH, Margins, Moments
 from glr_dask.summaries.questions import Question
 
 MAX_CLASSES = 1_000
@@ -37,21 +37,34 @@ class Survey:
 
     def __add__(self, other: Survey) -> Survey:
         return Survey(
-            self.moments + other.moments,  # type: ignore[operator]
+            _added(self.moments, other.moments),
             self.likelihood_term + other.likelihood_term,
             float(np.logaddexp(self.exposure, other.exposure)),
             self.sample + other.sample,
         )
 
 
+def _added(left: Moments | Margins, right: Moments | Margins) -> Moments | Margins:
+    if isinstance(left, Moments) and isinstance(right, Moments):
+        try:
+            return left + right
+        except TooWideError:
+            if left.limit == MAX_WIDTH:
+                raise
+    return left.margins() + right.margins()
+
+
 @dataclass(frozen=True, eq=False)
 class Surveyor(Question[Survey]):
-    """With no width `limit`, only margins are kept. `sampling` scales the sample's size."""
+    """Past a width `limit` below the general one, only margins are kept.
+
+    `sampling` scales the sample's size.
+    """
 
     shape: WorkingShape
     family: Loss
     frequency: bool
-    limit: int | None
+    limit: int
     sampling: float = 0.0
     name = "survey"
 
@@ -60,14 +73,19 @@ class Surveyor(Question[Survey]):
         joint = (block if least_squares else replace(block, offset=None)).with_targets_as_columns()
         if block.label is not None:
             require_labels(joint.categories[-1].levels)
-        limit = self.limit
-        moments = (
-            Margins.of(joint, self.shape) if limit is None else Moments.of(joint, self.shape, limit)
-        )
+        moments = self._moments(joint)
         exposure = np.log(moments.weight)
         if block.offset is not None and not least_squares:
             exposure = logsumexp(block.offset, b=block.weight)
         return Survey(moments, self.likelihood_term(block), float(exposure), self.sample(block))
+
+    def _moments(self, joint: DesignBlock) -> Moments | Margins:
+        try:
+            return Moments.of(joint, self.shape, self.limit)
+        except TooWideError:
+            if self.limit == MAX_WIDTH:
+                raise
+        return Margins.of(joint, self.shape)
 
     def likelihood_term(self, block: DesignBlock) -> float:
         if not block.targets:
@@ -87,7 +105,7 @@ class Surveyor(Question[Survey]):
         rows = (np.arange(count) + np.random.default_rng(block.n_rows).random(count)) * run
         sample = block.gathered(rows.astype(np.intp))
         weight = sample.weighted(np.full(count, run))
-        return (replace(sample, weight=weight, key=None, cluster=None, clusters=()),)
+        return (replace(sample, weight=weight, key=None, clusters=()),)
 
 
 def require_labels(labels: np.ndarray) -> None:

@@ -15,10 +15,8 @@ HEAD = np.isin(np.arange(ROWS) // (ROWS // FILES), [5, 15])
 @pytest.fixture(autouse=True)
 def every_dataset_is_large(monkeypatch):
     monkeypatch.setattr("glr_dask.fitting.head_start._HEAD_BYTES", 0)
-    monkeypatch.setattr("glr_dask.sources.files.parquet._TASK_BYTES", (1, 1))
-    monkeypatch.setattr(
-        "glr_dask.sources.files.parquet.ParquetSource._split", lambda _, pieces: pieces
-    )
+    monkeypatch.setattr("glr_dask.sources.files.tasks._TASK_BYTES", (1, 1))
+    monkeypatch.setattr("glr_dask.sources.files.source.FileSource._split", lambda _, pieces: pieces)
 
 
 @pytest.fixture

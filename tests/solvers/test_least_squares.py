@@ -104,7 +104,7 @@ def test_ordinary_data_takes_one_pass(correlation, noise):
     truth = np.r_[rng.normal(size=10), np.zeros(20) if noise or not correlation else np.ones(20)]
     y = x @ truth + noise * rng.normal(size=len(x))
     model = glr.LinearRegression().fit(x, y)
-    assert model.report_.n_passes == 1
+    assert model.report_.n_passes == (1 if noise else 2)  # Rounding hides how perfect a fit is.
     assert_allclose(model.coef_, linear_model.LinearRegression().fit(x, y).coef_, atol=1e-8)
 
 

@@ -183,7 +183,7 @@ def test_a_single_class_is_refused(model):
         model.fit([[1], [2], [3]], [0, 0, 0])
 
 
-def test_rows_that_change_between_passes_are_detected():
+def test_rows_that_change_between_passes_are_detected(rows_are_read_again):
     changing = dd.from_pandas(sample_frame(), 3).map_partitions(lambda part: part.sample(frac=0.5))
     with pytest.raises(glr.DataError, match="other rows"):
         glr.LogisticRegression(features=FEATURES).fit(changing, "label")

@@ -1,0 +1,71 @@
+"""Better steps than Newton's, where the loss is far from a quadratic."""
+
+from __future__ import annotations
+
+from collections import deque
+
+import numpy as np
+
+from glr_dask.solvers.problem import Problem
+from glr_dask.solvers.quadratic import Quadratic, SquareQuadratic
+
+_STRETCH = 4.0
+_MEMORY = 6
+_LOCAL = 0.1  # Steps this short are nearly linear in the distance to the optimum.
+
+
+class Hurry:
+    """From the last few points and their plain steps, a bold one to try beside the next."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.reach = problem, np.tile(problem.reach, problem.n_outputs)
+        self.points: deque[np.ndarray] = deque(maxlen=_MEMORY)
+        self.steps: deque[np.ndarray] = deque(maxlen=_MEMORY)
+
+    def bold_step(self, point: np.ndarray, step: np.ndarray) -> np.ndarray | None:
+        self.points.append(point)
+        self.steps.append(step)
+        if len(self.steps) < 2:
+            return None
+        size, last_size = self.problem.size(step), self.problem.size(self.steps[-2])
+        if size < 0.2 * last_size:
+            return None
+        if last_size < _LOCAL and size < 0.9 * last_size and self.problem.limits.is_smooth:
+            return self._extrapolated(step)
+        return self._stretched(step, self.steps[-2]) if size > 0.5 * last_size else None
+
+    def _stretched(self, step: np.ndarray, last: np.ndarray) -> np.ndarray | None:
+        """Down an exponential tail, a coordinate's every step is as long as the last."""
+        repeats = (step * last > 0) & (np.abs(step) > 0.7 * np.abs(last))
+        repeats &= np.abs(step) * self.reach > 1e-3 * self.problem.size(step)
+        return np.where(repeats, _STRETCH * step, step) if repeats.any() else None
+
+    def _extrapolated(self, step: np.ndarray) -> np.ndarray:
+        """Under a curvature that is only expected, steps shrink steadily: go to their limit.
+
+        This is Anderson's acceleration.
+        """
+        moves, changes = np.diff(self.points, axis=0), np.diff(self.steps, axis=0)
+        shares = np.linalg.lstsq((changes * self.reach).T, step * self.reach, rcond=1e-10)[0]
+        return step - shares @ (moves + changes)
+
+
+def by_rates(problem: Problem, step: np.ndarray, quadratic: Quadratic) -> np.ndarray | None:
+    """To raise a level's rate by the share r, Newton adds r to η, where log(1 + r) is exact."""
+    assert problem.likelihood is not None
+    layout, columns, family = problem.layout, problem.basis.selected, problem.likelihood.family
+    plain = {(len(factor.categoricals), factor.monomials) for factor in layout.shape.factors}
+    is_poisson = family.canonical and family.offset_power == 1
+    if not (is_poisson and problem.intercept and isinstance(quadratic, SquareQuadratic)):
+        return None
+    # A longer step may be one of separation, which a correction would hide.
+    if columns is None or plain != {(1, ((),))} or problem.size(step) >= 0.3:
+        return None
+    shares, extra = (quadratic.scale / quadratic.scale[0]) ** 2, np.zeros_like(step)
+    for span in layout.spans:
+        own = (span.start <= columns) & (columns < span.stop)
+        change = step[own] - shares[own] @ step[own]  # The common part is the intercept's.
+        extra[own] = np.log1p(change) - change
+    # The steps of nested levels cancel in η, and their corrections do not.
+    times = quadratic.curvature.times
+    return step + extra if extra @ times(extra) < 0.03 * step @ times(step) else None
