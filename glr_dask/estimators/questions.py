@@ -88,7 +88,8 @@ def likelihood_ratio_test(small: Predicting, large: Predicting) -> Significance:
     --------
     >>> glr.likelihood_ratio_test(without_region, with_region).p_value
     """
-    return likelihood_ratio(_model_of(small), _model_of(large))
+    shapes_estimated = all(getattr(each, "theta", 0) is None for each in (small, large))
+    return likelihood_ratio(_model_of(small), _model_of(large), shapes_estimated)
 
 
 def _model_of(estimator: object) -> Model:

@@ -13,9 +13,10 @@ from glr_dask.models.model import Model, Quality
 from glr_dask.models.naming import target_names
 
 
-def likelihood_ratio(small: Model, large: Model) -> Significance:
+def likelihood_ratio(small: Model, large: Model, shapes_estimated: bool) -> Significance:
+    """Two negative binomial fits that each estimated their own theta are of one family."""
     less, more = _quality(small), _quality(large)
-    _require_comparable(small, large)
+    _require_comparable(small, large, shapes_estimated)
     df = round(less.df_residual - more.df_residual)
     if df <= 0:
         _refuse("the second model must have more coefficients than the first")
@@ -50,11 +51,11 @@ def _has_own_likelihood(model: Model) -> bool:
     return model.covariance is None or bool(np.isfinite(model.covariance.df))
 
 
-def _require_comparable(small: Model, large: Model) -> None:
+def _require_comparable(small: Model, large: Model, shapes_estimated: bool) -> None:
     ours, theirs = (f"{m.family.name} with the {m.family.link.name} link" for m in (small, large))
     if ours != theirs:
         _refuse(f"the models are of different families, {ours} and {theirs}")
-    if small.family != large.family and not _estimates_shape(small, large):
+    if small.family != large.family and not shapes_estimated:
         shapes = f"{small.family.parameters} and {large.family.parameters}"
         _refuse(f"the models are of different families, with {shapes}")
     if target_names(small) != target_names(large):
@@ -68,10 +69,6 @@ def _require_comparable(small: Model, large: Model) -> None:
         _refuse("the models used different rows or weights")
     if extra := _columns(small) - _columns(large):
         _refuse(f"the second model must contain the first, but it lacks {listing(sorted(extra))}")
-
-
-def _estimates_shape(*models: Model) -> bool:
-    return False
 
 
 def _null_models_differ(small: Model, large: Model) -> bool:
