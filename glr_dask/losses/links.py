@@ -83,16 +83,13 @@ class Probit(Link):
     def sql(self, eta: str) -> str:
         """Most engines lack erf. With t = 3 / (3 + |η|), the tail is t exp(P(t) - η² / 2).
 
-        The polynomial P is good to 13 digits, however far out.
+        The polynomial P is good to 12 digits, however far out.
         """
-
-        def logarithm(u: np.ndarray) -> np.ndarray:
-            t = (u + 1) / 2
-            return np.log(special.erfcx((3 / t - 3) / np.sqrt(2)) / (2 * t))
-
-        highest, *lower = chebyshev.cheb2poly(chebyshev.chebinterpolate(logarithm, 22))[
-            ::-1
-        ].tolist()
+        nodes = chebyshev.chebpts1(23)
+        times = (nodes + 1) / 2
+        logarithms = np.log(special.erfcx((3 / times - 3) / np.sqrt(2)) / (2 * times))
+        powers = chebyshev.cheb2poly(chebyshev.chebfit(nodes, logarithms, len(nodes) - 1))
+        highest, *lower = powers[::-1].tolist()
         polynomial, t = repr(highest), f"(3 / (3 + ABS({eta})))"
         for coefficient in lower:
             polynomial = f"({polynomial} * (2 * {t} - 1) + {coefficient!r})"

@@ -131,7 +131,8 @@ def write_statistics(path: Path, statistics: object, options: Options = None) ->
     members, buffer = Members(), io.BytesIO()
     document = _header("statistics") | {"content": Codec(members).encode(statistics)}
     header = np.array(json.dumps(document, allow_nan=False).encode())
-    np.savez_compressed(buffer, header=header, **members.arrays)
+    arrays: dict[str, Any] = {"header": header, **members.arrays}
+    np.savez_compressed(buffer, **arrays)
     _save(path, buffer.getvalue(), options, _STATISTICS_FILE)
 
 

@@ -13,7 +13,7 @@ from glr_dask.models.sql.inputs import Inputs, as_number
 from glr_dask.models.sql.syntax import Sql, any_of, constant, formula
 
 
-def position(name: str, levels: list[object], inputs: Inputs, unseen: int | None) -> Sql:
+def position(name: str, levels: Sequence[object], inputs: Inputs, unseen: int | None) -> Sql:
     """NULL where there is no prediction. A level that is not known has the position `unseen`."""
     design, query = inputs.design, inputs.query
     if name in design.pooled and OTHER in levels:

@@ -144,7 +144,7 @@ class _LinearPredictor:
         Cells are numbered with room for an unseen level, and those of all zeros are not written.
         """
         grid, positions = self.model.layout.grid(factor), self.positions
-        table = weights.reshape(len(weights), prod(grid), -1)
+        table: np.ndarray = weights.reshape(len(weights), prod(grid), -1)
         places = [positions[c] for c in factor.categoricals]
         if self.group is None:
             table = table.transpose(0, 2, 1).reshape(-1, prod(grid))

@@ -11,7 +11,7 @@ from uuid import UUID
 
 from sqlglot import exp, parse_one
 
-Sql: TypeAlias = exp.Expression
+Sql: TypeAlias = "exp.Expr"
 
 _FLAT_SUM = 16  # Longer sums are bracketed, since engines limit the depth of an expression.
 _ATOMS = (exp.Column, exp.Case, exp.Cast, exp.Coalesce, exp.Null, exp.Paren, exp.Literal)
@@ -46,8 +46,8 @@ def constant(value: object) -> Sql:
         return exp.Literal(this=str(value), is_string=False)
     if isinstance(value, float):
         return number(value)
-    first, *rest = (exp.Literal(this=part, is_string=True) for part in str(value).split("\0"))
-    return reduce(lambda text, part: formula("a || CHR(0) || b", a=text, b=part), rest, first)
+    parts: list[Sql] = [exp.Literal(this=part, is_string=True) for part in str(value).split("\0")]
+    return reduce(lambda text, part: formula("a || CHR(0) || b", a=text, b=part), parts)
 
 
 def formula(template: str, **pieces: Sql) -> Sql:
