@@ -100,11 +100,15 @@ def alpha_grid(search: Search, l1_ratio: float, largest_l1: float) -> np.ndarray
 
 def _best(candidates: Sequence[Validation], rule: str) -> tuple[int, int]:
     """The position of the best `l1_ratio`, and that of its best alpha under the rule."""
-    means = [np.nan_to_num(each.deviances.mean(axis=1), nan=np.inf) for each in candidates]
+    tables = [np.where(np.isnan(each.deviances), np.inf, each.deviances) for each in candidates]
+    telling = np.isfinite(np.concatenate(tables)).any(axis=0)
+    if telling.sum() > 1:  # A fold whose loss is infinite under every penalty favours none.
+        tables = [table[:, telling] for table in tables]
+    means = [table.mean(axis=1) for table in tables]
     winner = int(np.argmin([each.min() for each in means]))
     mean = means[winner]
     index = int(mean.argmin())
-    if rule == "1se":
-        scores = candidates[winner].deviances[index]
+    if rule == "1se" and np.isfinite(mean[index]):
+        scores = tables[winner][index]
         index = int(np.argmax(mean <= mean[index] + scores.std(ddof=1) / np.sqrt(len(scores))))
     return winner, index

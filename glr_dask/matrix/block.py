@@ -31,7 +31,6 @@ class DesignBlock:
     weight: np.ndarray | None = None
     offset: np.ndarray | None = None
     key: Coded | None = None
-    cluster: Coded | None = None
     clusters: tuple[Coded, ...] = ()
     effects: tuple[Coded, ...] = ()
     share: float = 1.0

@@ -13,9 +13,7 @@ import numpy as np
 from glr_dask.kernels.by_group import invert_roots
 from glr_dask.matrix.layout import WorkingLayout
 from glr_dask.solvers.rank import rounding_noise
-from glr_dask.solvers.refinement import relative_errors
-
-_LEAST_UNEXPLAINED = 1e-9  # A smaller share of the target's squares has too few digits left.
+from glr_dask.solvers.refinement import has_cancelled, relative_errors
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,10 +111,11 @@ def least_squares(
     roots, right = problem.inverse_roots(uu), yu[:, problem.columns]
     points = solve_with(roots, right)
     residual = yy - np.vecdot(points, right) - 2 * problem.ridge(points)
+    residual = residual.clip(0)
     norms = np.sqrt(np.diagonal(uu, 0, 1, 2)[:, problem.columns])
     scatter = np.sqrt(yy) + np.linalg.norm(points * norms, axis=1)
     points[:, 0] += centre
     raw, deviation = problem.raw(points), np.sqrt(residual / n_rows)
     errors = relative_errors(roots, problem.to_raw @ roots, norms, scatter, raw, deviation)
-    solved = (errors == 0) & (residual > _LEAST_UNEXPLAINED * scatter**2)
+    solved = (errors == 0) & np.isfinite(residual) & ~(has_cancelled(residual, scatter) & (yy > 0))
     return StackedSolution(solved, points, problem.unit_errors(roots), residual)
