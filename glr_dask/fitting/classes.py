@@ -29,7 +29,12 @@ def require_classes(classes: np.ndarray, roles: Roles, options: Options) -> None
             )
     if not options.family.for_classes(len(classes)).couples_outputs:
         return
-    if roles.keys and options.search is None:
+    if options.search is not None:
+        raise DataError(
+            f"Only binary classification is supported by cross-validation, but {roles.label!r} has "
+            f"{len(classes)} classes. Search for C with GridSearchCV and LogisticRegression."
+        )
+    if roles.keys:
         raise DataError(f"PerGroup fits two classes, but {roles.label!r} has {len(classes)}.")
     if roles.offset is not None:
         raise DataError(
