@@ -192,7 +192,7 @@ class Estimator(Results):
                 "column's name or an array, or set formula."
             )
         half_life = None if self.half_life is None else HalfLife.of(self.half_life)
-        roles = replace(roles, time=half_life and half_life.column)
+        roles = replace(roles, time=half_life.column if half_life else None)
         design = build_design(source, self._specification(), roles, self._classifies)
         if roles.targets == ("<y>0",) and not self.__sklearn_tags__().target_tags.multi_output:
             message = "A column-vector y was passed when a 1d array was expected."
@@ -204,7 +204,11 @@ class Estimator(Results):
                 class_key(name): float(factor) for name, factor in options.class_weight.items()
             }
         encoder = Encoder(
-            design, options.family, folds, factors, decay=half_life and half_life.decay(design)
+            design,
+            options.family,
+            folds,
+            factors,
+            decay=half_life.decay(design) if half_life else None,
         )
         if store is None:
             return Dataset(source, encoder, self.progress, self.persist)

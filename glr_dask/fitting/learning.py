@@ -6,8 +6,9 @@ further pass is needed only where one builds on another, or to sharpen crowded q
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from glr_dask.matrix.levels import Levels
 from glr_dask.stored import stored
 from glr_dask.summaries.histogram import Histogram
 from glr_dask.summaries.level_counts import LevelCounts
+from glr_dask.summaries.open_moments import indicator_name
 from glr_dask.summaries.quadrature import Quadrature
 from glr_dask.summaries.questions import Question
 
@@ -107,7 +109,13 @@ def learn_terms(dataset: Dataset, frequencies: bool = False) -> None:
         weigh_by_age(dataset)
         learnt = _sharpened(dataset, lesson, _learn(dataset, lesson))
         design = _with_transforms(design, lesson.calls, learnt.summaries)
-        design = _with_pools(_with_fills(design, lesson.means, learnt), lesson, learnt)
+        means = [np.nan if each is None else each.mean for each in learnt.means]
+        design = with_fills(
+            design,
+            dict(zip(lesson.means, means, strict=True)),
+            set(compress(lesson.means, learnt.n_gaps)),
+        )
+        design = with_pools(design, learnt.counts) if learnt.counts else design
     dataset.reencode(replace(encoder, design=design))
 
 
@@ -221,17 +229,15 @@ def _all_gaps(name: str) -> DataError:
     )
 
 
-def _with_fills(design: Design, columns: list[str], learnt: Learnt) -> Design:
+def with_fills(design: Design, means: Mapping[str, float], gapped: Set[str]) -> Design:
     """Each column takes its mean, and one that had gaps gains the term `missing(column)`."""
-    fills, expressions = dict(design.fills), dict(design.expressions)
+    fills, expressions = {**design.fills, **means}, dict(design.expressions)
     variables, terms = list(design.shape.variables), list(design.terms)
-    for name, summary, n_gaps in zip(columns, learnt.means, learnt.n_gaps, strict=True):
-        if summary is None:
+    for name, mean in means.items():
+        if np.isnan(mean):
             raise _all_gaps(name)
-        fills[name], indicator = summary.mean, Expression(f"missing({in_quotes(name)})")
-        if n_gaps and indicator not in expressions.values():
-            key = f"missing({name.strip()})"
-            expressions[key] = indicator
+        if name in gapped and (key := indicator_name(name)) not in expressions:
+            expressions[key] = Expression(f"missing({in_quotes(name)})")
             terms.append(Term((key,), (len(variables),)))
             variables.append(key)
     shape = shape_for(
@@ -240,11 +246,10 @@ def _with_fills(design: Design, columns: list[str], learnt: Learnt) -> Design:
     return replace(design, shape=shape, terms=tuple(terms), expressions=expressions, fills=fills)
 
 
-def _with_pools(design: Design, lesson: Lesson, learnt: Learnt) -> Design:
-    if not lesson.categoricals:
-        return design
+def with_pools(design: Design, counts: Sequence[LevelCounts]) -> Design:
+    """`counts` are those of each categorical's levels."""
     pooled = {}
-    for name, found in zip(lesson.categoricals, learnt.counts, strict=True):
+    for name, found in zip(design.shape.categoricals, counts, strict=True):
         if not (is_common := found.counts >= design.min_count).all():
             pooled[name] = found.levels[is_common]
     return replace(design, min_count=None, pooled=pooled)

@@ -21,6 +21,7 @@ from glr_dask.fitting.combinations import Feature, features_of, require_combinat
 from glr_dask.fitting.dataset import Dataset, with_tally
 from glr_dask.fitting.head_start import HeadStart
 from glr_dask.fitting.learning import largest_levels, learn_terms, require_frozen
+from glr_dask.fitting.learning_from_sums import learn_from_sums
 from glr_dask.fitting.levels import encode_once, level_weights, with_all_levels
 from glr_dask.fitting.method import Method, Summary, UnsuitableError
 from glr_dask.fitting.options import Options
@@ -34,6 +35,7 @@ from glr_dask.summaries.moments import Margins, Moments, SumMoments
 from glr_dask.summaries.questions import Answerer, Key, run
 
 _LONG_SOLVE = 1_000  # From this many coefficients, a solve is worth several BLAS threads.
+_PLAIN = {Feature.PENALTY, Feature.BOUNDS, Feature.NORM_LIMITS, Feature.TARGETS}
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,9 @@ class Outcome:
 def fit_model(dataset: Dataset, options: Options, split: Split, start: WarmStart | None) -> Outcome:
     features = features_of(dataset.design, options) | split.features
     require_combination(features)
+    if features <= _PLAIN and (moments := learn_from_sums(dataset, options)):
+        method = ClosedForm(dataset.design, replace(options, solver="normal"))
+        return _outcome(method, {None: moments}, dataset, split, None)
     learn_terms(dataset, options.frequency)
     weigh_by_age(dataset)
     if Feature.BALANCED in features:
@@ -70,7 +75,19 @@ def _fit_by(
         dataset.expect_passes()
     if method.takes_steps:
         start = start or dataset.last_coefficients()
-    summaries = split.summarise(method, dataset, start is not None)
+    return _outcome(
+        method, split.summarise(method, dataset, start is not None), dataset, split, start
+    )
+
+
+def _outcome(
+    method: Method[Summary],
+    summaries: Mapping[Key, Summary],
+    dataset: Dataset,
+    split: Split,
+    start: WarmStart | None,
+) -> Outcome:
+    design, options = method.design, method.options
     joint = with_all_levels(method, summaries)
     if method.recodes and design.shape.factors and Feature.GROUPS not in split.features:
         encode_once(dataset, joint.narrowed(design.shape))

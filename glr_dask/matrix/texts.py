@@ -64,7 +64,8 @@ class Texts:
 
     def finder(self) -> Callable[[str], int]:
         """A function that says where one string stands among these levels, or -1."""
-        (ends, data), places = map(memoryview, self._buffers()), range(len(self))
+        ends, data = (buffer.data for buffer in self._buffers())
+        places = range(len(self))
 
         def level(place: int) -> bytes:
             return data[ends[place] : ends[place + 1]].tobytes()

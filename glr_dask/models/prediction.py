@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -191,7 +191,7 @@ def _prepared(model: Model) -> Predictor:
         model,
         layout=_searchable(model.layout),
         effects=tuple(replace(each, levels=_searchable(each.levels)) for each in model.effects),
-        groups=model.groups and replace(model.groups, keys=searchable(model.groups.keys)),
+        groups=model.groups and replace(model.groups, keys=_quick(model.groups.keys)),
         terms=[],
         coefficients=np.empty(0),
         working_coefficients=np.empty(0),
@@ -204,7 +204,12 @@ def _prepared(model: Model) -> Predictor:
 
 
 def _searchable(holder: HasLevels) -> HasLevels:
-    return replace(holder, levels=tuple(map(searchable, holder.levels)))
+    return replace(holder, levels=tuple(map(_quick, holder.levels)))
+
+
+def _quick(levels: Levels) -> np.ndarray:
+    """`Texts` stand in for an array."""
+    return cast(np.ndarray, searchable(levels))
 
 
 def typed_classes(model: Model) -> np.ndarray | None:

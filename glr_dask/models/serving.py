@@ -161,7 +161,7 @@ def _finder(levels: Levels) -> Finder:
     if levels.dtype == object:
         search, kinds = labels(levels).finder(), {str}
     else:
-        numbers, kinds = memoryview(np.ascontiguousarray(levels)), {int, bool, float}
+        numbers, kinds = np.ascontiguousarray(levels).data, {int, bool, float}
 
         def search(value: Any) -> int:
             place = bisect_left(numbers, value)

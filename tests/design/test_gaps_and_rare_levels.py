@@ -44,8 +44,9 @@ def by_pandas(rows, used, min_count=1):
     return done
 
 
+@pytest.mark.parametrize("refine", ["auto", True], ids=["from the sums", "in a pass of its own"])
 @pytest.mark.parametrize("min_count", [None, 8, 70])
-def test_imputing_and_pooling_equal_pandas(frame, files, tmp_path, min_count):
+def test_imputing_and_pooling_equal_pandas(frame, files, tmp_path, min_count, refine):
     used = frame.dropna(subset="y")
     done = by_pandas(used, used, min_count or 1)
     expected = smf.wls("y ~ a + b + n + c + k + no_a + no_n", done, weights=done.w).fit()
@@ -53,7 +54,7 @@ def test_imputing_and_pooling_equal_pandas(frame, files, tmp_path, min_count):
     if min_count:
         new["k"] = new.k.mask(new.index % 5 == 0, 999)
     model = glr.LinearRegression(
-        features=FEATURES, categorical=["k"], missing="impute", min_count=min_count
+        features=FEATURES, categorical=["k"], missing="impute", min_count=min_count, refine=refine
     )
     for data, store in [(frame, None), (files, tmp_path / "store"), (files, tmp_path / "store")]:
         model.fit(data, "y", "w", store=store).save(tmp_path / "model.json")
@@ -65,7 +66,28 @@ def test_imputing_and_pooling_equal_pandas(frame, files, tmp_path, min_count):
             assert_allclose(
                 each.predict(new), expected.predict(by_pandas(new, used, min_count or 1))
             )
-    assert model.report_.files_read == 0
+
+
+def test_least_squares_needs_one_pass_and_a_store_only_the_new_files(frame, tmp_path):
+    settings = {"features": FEATURES, "categorical": ["k"], "missing": "impute", "min_count": 8}
+    model, rows = glr.LinearRegression(**settings), frame.assign(a=frame.a + 1e9)
+    rows.loc[:99, "b"] = np.nan
+    for night, end in enumerate([300, 450, 600]):
+        new = rows[:end][-150 if night else 0 :]
+        write_files(new, tmp_path / "data" / str(night), 1 if night else 3)
+        report = model.fit(tmp_path / "data", "y", "w", store=tmp_path / "store").report_
+        assert (report.files_read, report.n_passes) == ((1, 0) if night else (3, 1))
+        fresh = glr.LinearRegression(**settings, refine=True).fit(rows[:end], "y", "w")
+        assert model.terms_ == fresh.terms_
+        assert_allclose(model.predict(rows), fresh.predict(rows), atol=1e-6)
+
+
+def test_levels_too_many_for_the_sums_are_counted_first():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"c": rng.zipf(1.2, 20_000).astype(str), "y": rng.normal(size=20_000)})
+    model = glr.LinearRegression(formula="y ~ C(c)", min_count=30).fit(rows)
+    pooled = rows.c.where(rows.groupby("c").y.transform("size") >= 30)
+    assert_allclose(model.predict(rows), rows.groupby(pooled, dropna=False).y.transform("mean"))
 
 
 def test_numbers_keep_their_order_and_stand_ins_come_last(frame):

@@ -176,7 +176,7 @@ class _Pieces:
         powers = range(basis.k, -1, -1)
         table = np.stack([basis(starts, nu=n) / factorial(n) for n in powers], axis=-1)
         table[[0, -1], :, :-2] = 0.0  # The outer pieces keep only their value and slope.
-        active = table.any(axis=2)
+        active = np.count_nonzero(table, axis=2) > 0
         first, last = active.argmax(axis=1), active.shape[1] - active[:, ::-1].argmax(axis=1)
         n_active = (last - first).max()
         first = np.minimum(first, active.shape[1] - n_active).astype(np.int64)
