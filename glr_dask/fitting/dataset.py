@@ -161,7 +161,7 @@ class Dataset(ExitStack):
     def _keep(self, plan: Plan[RawChunk]) -> None:
         """Plain numbers in local Parquet files decode as fast as spilled rows would be read."""
         source, design = self.source, self.design
-        is_plain = not (design.request().categories - {design.roles.label} or design.expressions)
+        is_plain = design.request().categories <= {design.roles.label}
         files = [piece.file for piece in source.pieces] if isinstance(source, FileSource) else []
         is_quick = (
             is_plain
