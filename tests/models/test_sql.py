@@ -155,6 +155,8 @@ ABC = {"features": ["a", "b", "c"], "missing": "drop", "unseen": "nan"}
         (glr.LinearRegression(features=["big"], degree=3), "y", {}),
         (glr.LinearRegression(features=[]), "y", {}),
         (glr.LinearRegression(**ABC, fit_intercept=False), ["y", "amount"], {"offset": "half"}),
+        (glr.QuantileRegression([0.2, 0.8], **ABC), "y", {}),
+        (glr.HuberRegression(**ABC), "y", {}),
         (glr.Lasso(9.0, **ABC), "y", {}),
         (glr.LogitLinearRegression(**ABC), "share", {}),
         (glr.GLM("poisson", **ABC), "count", {"exposure": "amount"}),

@@ -46,6 +46,9 @@ ESTIMATORS = [
     (glr.GLM("binomial", "probit", **ABC), "label"),
     (glr.GLM("tweedie", power=1.5, **ABC), "count"),
     (glr.GLM("negative_binomial", theta=2.0, **ABC, solver="gradient"), "count"),
+    (glr.QuantileRegression([0.2, 0.8], **ABC), "y"),
+    (glr.HuberRegression(**ABC), "y"),
+    (glr.Ridge(formula="y ~ bs(a, df=4) + qcut(b, 3) + c", missing="impute", min_count=99), None),
     (glr.GLMCV("poisson", alphas=[0.1, 0.01], cv=2, **ABC), "count"),
     (glr.LassoCV(alphas=5, **ABC), "y"),
     (glr.ElasticNetCV(alphas=5, l1_ratio=[0.3, 0.9], **ABC), "y"),
@@ -70,7 +73,8 @@ def test_every_estimator_comes_back_the_same(tmp_path, estimator, y):
     assert loaded.report_ == estimator.report_
     for name in dir(estimator):
         if name.endswith("_") and name[0] != "_" and name != "model_" and hasattr(estimator, name):
-            np.testing.assert_equal(*(np.asarray(getattr(m, name)) for m in (loaded, estimator)))
+            values = [getattr(model, name) for model in (loaded, estimator)]
+            np.testing.assert_equal(*(v if isinstance(v, dict) else np.asarray(v) for v in values))
     loaded.save(again)
     assert strict(again.read_text()) == strict(path.read_text())
     assert_allclose(loaded.fit(FRAME, y).model_.coefficients, estimator.model_.coefficients)

@@ -72,9 +72,14 @@ class Query:
         key_names = [f"_glr_key_{i}" for i in range(len(keys))]
         names = [f"_glr_value_{i}" for i in range(len(rows))]
         lines = [exp.Tuple(expressions=[*p, *v]) for p, *v in zip(places, *rows, strict=True)]
-        alias = _alias("_glr_lines", [*key_names, *names])
-        body = exp.select("*").from_(exp.Values(expressions=lines, alias=alias), copy=False)
-        self._tables.append(_common_table(table, body, [*key_names, *names]))
+        # SQLite gives the columns of VALUES these names, and lets nobody choose others.
+        given = [f"column{i + 1}" for i in range(len(keys) + len(rows))]
+        alias = exp.TableAlias(
+            this=exp.to_identifier("_glr_lines"), columns=list(map(exp.to_identifier, given))
+        )
+        body = exp.select(*map(exp.alias_, given, [*key_names, *names]))
+        body.from_(exp.Values(expressions=lines, alias=alias), copy=False)
+        self._tables.append(_common_table(table, body))
         # Within a subquery, the table would be searched anew for each row. So it is joined outside.
         keys = keys if self._hides_columns else list(map(self._subquery, keys))
         if self.dialect == "sqlite":  # It builds no index for a key that has a declared type.
@@ -179,14 +184,8 @@ def _aliased(table: exp.Table, alias: str) -> Sql:
     return exp.alias_(table, alias, table=True)
 
 
-def _common_table(name: str, body: Sql, columns: Sequence[str] = ()) -> exp.CTE:
-    return exp.CTE(this=body, alias=_alias(name, columns))
-
-
-def _alias(name: str, columns: Sequence[str]) -> exp.TableAlias:
-    return exp.TableAlias(
-        this=exp.to_identifier(name), columns=list(map(exp.to_identifier, columns))
-    )
+def _common_table(name: str, body: Sql) -> exp.CTE:
+    return exp.CTE(this=body, alias=exp.TableAlias(this=exp.to_identifier(name)))
 
 
 def _with(tables: Sequence[exp.CTE], query: exp.Select) -> exp.Select:
