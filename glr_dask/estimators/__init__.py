@@ -1,6 +1,6 @@
 """The public classes and functions: thin scikit-learn adapters over `fitting` and `models`."""
 
-from glr_dask.estimators.cross_validated import GLMCV, ElasticNetCV, LassoCV
+from glr_dask.estimators.cross_validated import GLMCV, ElasticNetCV, LassoCV, LogisticRegressionCV
 from glr_dask.estimators.functions import load, statistics
 from glr_dask.estimators.gaussian import (
     ConstrainedRegression,
@@ -27,6 +27,7 @@ __all__ = [
     "LassoCV",
     "LinearRegression",
     "LogisticRegression",
+    "LogisticRegressionCV",
     "LogitLinearRegression",
     "PerGroup",
     "QuantileRegression",

@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from glr_dask.estimators.base import Estimator, Penalised
+from glr_dask.estimators.documenting import with_shared_parameters
 from glr_dask.fitting.options import require_number
 from glr_dask.losses.logit_normal import LOGIT_NORMAL
 
@@ -35,6 +36,7 @@ class Regressor(RegressorMixin, Estimator):
         return self._partial_fit(X, y, sample_weight, offset)
 
 
+@with_shared_parameters
 @dataclass(eq=False, repr=False)
 class LinearRegression(Regressor):
     """Ordinary or weighted least squares, in closed form. `y` may be several columns.
@@ -46,9 +48,21 @@ class LinearRegression(Regressor):
     """
 
 
+@with_shared_parameters
 @dataclass(eq=False, repr=False)
 class Ridge(Regressor, Penalised):
-    """Least squares with an L2 penalty, in closed form: (X'X + alpha I)⁻¹X'y, as scikit-learn's."""
+    """Least squares with an L2 penalty, in closed form: (X'X + alpha I)⁻¹X'y, as scikit-learn's.
+
+    Parameters
+    ----------
+    alpha
+        The penalty's strength, against the sum of the squared residuals.
+
+    Examples
+    --------
+    >>> Ridge(alpha=2).fit([[1], [2], [3]], [3, 5, 7]).coef_.round(9)
+    array([1.])
+    """
 
     alpha: float = 1.0
 
@@ -56,9 +70,21 @@ class Ridge(Regressor, Penalised):
         return {"alpha_is_total": True}
 
 
+@with_shared_parameters
 @dataclass(eq=False, repr=False)
 class Lasso(Regressor, Penalised):
-    """Minimises mean((y - Xw - b)²) / 2 + alpha ‖w‖₁, as scikit-learn's does."""
+    """Minimises mean((y - Xw - b)²) / 2 + alpha ‖w‖₁, as scikit-learn's does.
+
+    Parameters
+    ----------
+    alpha
+        The penalty's strength. A larger one sets more coefficients to 0.
+
+    Examples
+    --------
+    >>> Lasso(alpha=1).fit([[1], [2], [3]], [3, 5, 7]).coef_.round(9)
+    array([0.5])
+    """
 
     alpha: float = 1.0
 
@@ -66,23 +92,48 @@ class Lasso(Regressor, Penalised):
         return {"l1_ratio": 1.0}
 
 
+@with_shared_parameters
 @dataclass(eq=False, repr=False)
 class ElasticNet(Regressor, Penalised):
-    """Least squares with the penalty alpha (l1_ratio ‖w‖₁ + (1 - l1_ratio) ‖w‖₂² / 2)."""
+    """Least squares with the penalty alpha (l1_ratio ‖w‖₁ + (1 - l1_ratio) ‖w‖₂² / 2).
+
+    Parameters
+    ----------
+    alpha
+        The penalty's strength, against half the mean squared residual.
+    l1_ratio
+        The L1 share of the penalty, from 0 for a ridge to 1 for a lasso.
+
+    Examples
+    --------
+    >>> ElasticNet(alpha=1, l1_ratio=0.5).fit([[1], [2], [3]], [3, 5, 7]).coef_.round(3)
+    array([0.714])
+    """
 
     alpha: float = 1.0
     l1_ratio: float = 0.5
 
 
+@with_shared_parameters
 @dataclass(eq=False, repr=False)
 class ConstrainedRegression(Regressor, Penalised):
     """Least squares subject to ‖w‖₁ ≤ max_l1 and ‖w‖₂² ≤ max_l2_squared; either may be None.
+
+    Parameters
+    ----------
+    max_l1, max_l2_squared
+        The limits on the coefficients, of which the intercept is not one.
 
     Attributes
     ----------
     alpha_, l1_ratio_
         The parameters of the `ElasticNet` with the same answer. The Lagrange multipliers of the
         two limits are `alpha_ * l1_ratio_` and `alpha_ * (1 - l1_ratio_) / 2`.
+
+    Examples
+    --------
+    >>> ConstrainedRegression(max_l1=1.5).fit([[1], [2], [3]], [3, 5, 7]).coef_.round(9)
+    array([1.5])
     """
 
     max_l1: float | None = None
@@ -106,9 +157,16 @@ class ConstrainedRegression(Regressor, Penalised):
         return self._model.l1_ratio
 
 
+@with_shared_parameters
 @dataclass(eq=False, repr=False)
 class LogitLinearRegression(Regressor):
-    """Least squares on logit(y), for 0 < y < 1, in closed form. It predicts through the sigmoid."""
+    """Least squares on logit(y), for 0 < y < 1, in closed form. It predicts through the sigmoid.
+
+    Examples
+    --------
+    >>> LogitLinearRegression().fit([[1], [2], [3]], [0.2, 0.5, 0.8]).predict([[2]]).round(9)
+    array([0.5])
+    """
 
     def _own_options(self) -> dict[str, Any]:
         return {"family": LOGIT_NORMAL}

@@ -7,14 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
 from sklearn.utils import Tags, get_tags
-from sklearn.utils.metaestimators import available_if
 
 from glr_dask.design.building import as_names
-from glr_dask.estimators.arguments import open_data
 from glr_dask.estimators.base import Estimator, StorePath, concluded
 from glr_dask.estimators.fitted import Fitted
+from glr_dask.estimators.probabilities import Probabilities
 from glr_dask.fitting.groups import ByGroup
 from glr_dask.fitting.pipeline import fit_model
 from glr_dask.fitting.statistics import Statistics
@@ -22,14 +20,29 @@ from glr_dask.reporting.table import group_table
 
 
 @dataclass(eq=False, repr=False)
-class PerGroup(Fitted):
+class PerGroup(Probabilities, Fitted):
     """Fits `estimator` to the rows of each value of the column or columns `by`, with no shuffle.
+
+    Parameters
+    ----------
+    estimator
+        Any estimator of this package but a constrained or cross-validated one.
+    by
+        The name of a column, or a list of names.
 
     Attributes
     ----------
     coefficients_, std_errors_
         DataFrames with a row for each group, sorted. A group that could not be fitted has NaN,
         and is named in `report_.skipped`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from glr_dask import LinearRegression
+    >>> rows = pd.DataFrame({"shop": list("aabb"), "x": [0, 1, 0, 1], "y": [1, 3, 1, 6]})
+    >>> PerGroup(LinearRegression(), by="shop").fit(rows, "y").coefficients_["x"].round().tolist()
+    [2.0, 5.0]
     """
 
     estimator: Estimator
@@ -50,6 +63,7 @@ class PerGroup(Fitted):
         sample_weight: Any = None,
         *,
         offset: Any = None,
+        exposure: Any = None,
         cluster: Any = None,
         store: StorePath = None,
     ) -> Self:
@@ -62,7 +76,7 @@ class PerGroup(Fitted):
             raise ValueError("PerGroup needs the rows, since statistics are not kept by group.")
         if not isinstance(self.by, str | list | tuple) or not self.by:
             raise ValueError("by must name at least one column, in a string or a list.")
-        source, roles = open_data(X, y, sample_weight, offset, cluster, estimator._classifies)
+        source, roles = estimator._open_data(X, y, sample_weight, offset, exposure, cluster)
         roles = replace(roles, keys=tuple(as_names(self.by)))
         with estimator._dataset(source, roles, options, store) as dataset:
             outcome = fit_model(dataset, options, ByGroup(), estimator._warm_start(self))
@@ -76,17 +90,6 @@ class PerGroup(Fitted):
     @property
     def std_errors_(self) -> Any:
         return group_table(self._model, self._model.std_errors())
-
-    @property
-    def classes_(self) -> np.ndarray:
-        if self._model.classes is None:
-            raise AttributeError("Only classifiers have classes_.")
-        return self._model.classes
-
-    @available_if(lambda self: self.estimator._classifies)
-    def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
-        """Each row's probability of each of `classes_`, by its group's model."""
-        return self._probabilities(X, offset)
 
     def _description(self) -> dict[str, Any]:
         parameters = {"estimator": self.estimator._description(), "by": self.by}

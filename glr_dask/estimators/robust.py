@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from glr_dask.estimators.documenting import with_shared_parameters
 from glr_dask.estimators.gaussian import Regressor
 from glr_dask.fitting.huber import HuberSteps
 from glr_dask.fitting.quantiles import Quantiles
@@ -20,6 +21,7 @@ from glr_dask.models.model import Model
 
 class Robust(Regressor):
     _several_targets = False
+    _unused = ("absorb", "bounds", "solver", "warm_start", "refine", "dispersion")
 
     def _is_one_pass(self) -> bool:
         return False
@@ -30,6 +32,7 @@ class Robust(Regressor):
         return {}
 
 
+@with_shared_parameters
 @dataclass(eq=False, repr=False)
 class QuantileRegression(Robust):
     """The exact minimum of the pinball loss, in a few passes and bounded memory.
@@ -61,6 +64,7 @@ class QuantileRegression(Robust):
         return super()._finish(replace(model, design=design), None, started)
 
 
+@with_shared_parameters
 @dataclass(eq=False, repr=False)
 class HuberRegression(Robust):
     """Least squares for small residuals and least absolute values for large ones.

@@ -27,7 +27,8 @@ class NegativeBinomial(Loss):
         """In terms of the odds μ/θ, which keeps it finite however large μ is."""
         theta = np.float64(self.theta)
         log_odds, total = eta - np.log(theta), y + theta
-        loss = x_log_x(y) - y * eta + total * (np.logaddexp(0, log_odds) - np.log1p(y / theta))
+        loss = y * (np.logaddexp(0, -log_odds) - np.log1p(theta / np.maximum(y, 1e-100)))
+        loss += theta * (np.logaddexp(0, log_odds) - np.log1p(y / theta))
         share, rest = special.expit(log_odds), special.expit(-log_odds)
         return RowLoss(loss, theta * share - y * rest, total * share * rest)
 
