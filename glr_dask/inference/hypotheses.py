@@ -112,7 +112,7 @@ class _Parser:
         """With no `=`, its one side is 0. `a = b = c` is two equations."""
         name = self.tokens[-1]
         for ending in ([], ["=", 0.0]):
-            *following, last = self.tokens[-2 : -3 - len(ending) : -1] or [None]
+            *following, last = self.tokens[-2 : -3 - len(ending) : -1] or [""]
             if isinstance(name, _Name) and following == ending and last in (",", "the end"):
                 del self.tokens[-1 - len(ending) :]
                 return Hypothesis.all_zero(name.positions, self.width)

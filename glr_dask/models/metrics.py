@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import xlogy
@@ -24,7 +24,7 @@ class _Sums:
     """Arrays of (segments, outputs), and tuples of a sketch for each output."""
 
     def plus(self, other: Self, union: Union) -> Self:
-        sums = {}
+        sums: dict[str, Any] = {}
         for field in fields(self):
             ours, theirs = getattr(self, field.name), getattr(other, field.name)
             if isinstance(ours, np.ndarray):
@@ -106,10 +106,13 @@ class Errors(_Sums):
 
     def ranked(self, rows: Scored, segment: np.ndarray) -> Errors:
         y, mean, weight = rows.as_rates()
+        sketch = (
+            Sketch.roughly if self.hits is None else Sketch.of
+        )  # The AUC is held to more digits.
 
         def ordered_by(values: np.ndarray) -> tuple[Sketch, ...]:
             pairs = zip(values, y * weight, strict=True)
-            return tuple(Sketch.of(segment, each, weight, amounts) for each, amounts in pairs)
+            return tuple(sketch(segment, each, weight, amounts) for each, amounts in pairs)
 
         if self.hits is None:
             return replace(self, ranks=ordered_by(mean), best_ranks=ordered_by(y))
@@ -152,7 +155,7 @@ class Evaluation:
             sums = Errors.of(rows, segment, count)
             errors.append(sums.ranked(rows, segment) if self.ranked else sums)
         observed = Observed.of(comparison.scored[0], segment, n_skipped)
-        return Totals(segments.levels, observed, tuple(errors))
+        return Totals(np.asarray(segments.levels), observed, tuple(errors))
 
 
 def require_rows(totals: Totals | None) -> Totals:

@@ -66,12 +66,14 @@ def compared(predictors: Sequence[Predictor], chunk: RawChunk) -> Comparison:
     usable = [np.arange(chunk.n_rows) if read.rows is None else read.rows for _, read in answers]
     votes = np.zeros(chunk.n_rows, np.int8)
     for rows, mean in zip(usable, means, strict=True):
-        votes[rows] += ~np.isnan(mean).any(axis=0)
+        votes[rows if len(rows) < chunk.n_rows else slice(None)] += ~np.isnan(mean).any(axis=0)
     known, first = votes == len(predictors), answers[0][1]
 
     skipped = np.zeros(chunk.n_rows, bool) if first.dropped is None else first.dropped.copy()
-    skipped[usable[0]] = ~known[usable[0]]
-    block = first.block if known[usable[0]].all() else first.block.take(_among(known, usable[0]))
+    block = first.block
+    if np.count_nonzero(known) < block.n_rows:
+        skipped[usable[0]] = ~known[usable[0]]
+        block = block.take(_among(known, usable[0]))
     scored = []
     for predictor, (eta, read), mean, rows in zip(predictors, answers, means, usable, strict=True):
         model, offset = predictor.model, read.block.offset

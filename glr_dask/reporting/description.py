@@ -61,7 +61,8 @@ class Profile:
         return Profile(len(array), len(array) - len(values), ends, Spread.of(values), distinct)
 
     def __add__(self, other: Profile) -> Profile:
-        values, ends = [*self.ends, *other.ends], ()
+        values = [*self.ends, *other.ends]
+        ends: tuple[Any, ...] = ()
         with suppress(TypeError, ValueError):  # Files may disagree on the type, or have no value.
             ends = min(values), max(values)
         return Profile(

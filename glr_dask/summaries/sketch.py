@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from glr_dask.kernels.ranking import merge_neighbours
+
 _POINTS = 1 << 16  # The most that a segment keeps when it is thinned.
 _ALL_POINTS = 1 << 20  # Many segments share so many,
 _FEWEST_POINTS = 256  # but each keeps at least so many.
@@ -29,7 +31,36 @@ class Sketch:
         segments: np.ndarray, values: np.ndarray, weights: np.ndarray, amounts: np.ndarray
     ) -> Sketch:
         finite = values.astype(float, copy=False).clip(-1e150, 1e150)
-        return Sketch(segments, finite, weights, amounts)._sorted(np.argsort(finite))
+        weights, amounts = (np.ascontiguousarray(each, float) for each in (weights, amounts))
+        points = Sketch(np.ascontiguousarray(segments, np.int64), finite, weights, amounts)
+        return points._sorted(np.argsort(finite))
+
+    @staticmethod
+    @np.errstate(over="ignore")
+    def roughly(
+        segments: np.ndarray, values: np.ndarray, weights: np.ndarray, amounts: np.ndarray
+    ) -> Sketch:
+        """Like `of`, but many rows are first summed in narrow bins, which spares sorting them.
+
+        A bin has the values whose distances from the median agree in their leading 16 bits. The
+        rows of any bin that holds over 1% of the weight stay as they are.
+        """
+        if len(values) <= _POINTS or segments.any():
+            return Sketch.of(segments, values, weights, amounts)
+        values = values.clip(-1e150, 1e150)
+        median = np.median(values[:: len(values) // 256])
+        gaps = values - median
+        bins = (gaps.astype(np.float32).view(np.uint32) >> 16).astype(np.intp)
+        weight, moment, amount = (np.bincount(bins, x) for x in (weights, gaps * weights, amounts))
+        is_heavy = weight > weight.sum() / 100
+        light = np.flatnonzero((weight > 0) & ~is_heavy)
+        rows = np.flatnonzero(is_heavy[bins]) if is_heavy.any() else light[:0]
+        return Sketch.of(
+            segments[: len(light) + len(rows)],
+            np.r_[median + moment[light] / weight[light], values[rows]],
+            np.r_[weight[light], weights[rows]],
+            np.r_[amount[light], amounts[rows]],
+        )
 
     def renumbered(self, numbers: np.ndarray) -> Sketch:
         """With segment s as `numbers[s]`. Only `+` puts the points in order again."""
@@ -65,29 +96,22 @@ class Sketch:
     def _sorted(self, by_value: np.ndarray) -> Sketch:
         if not len(by_value):
             return self
-        order = by_value
-        if self.segments.any():
-            order = by_value[np.argsort(self.segments[by_value], kind="stable")]
-        points = Sketch(*(column[order] for column in self._columns))
-        return points._merged(points.values[1:] != points.values[:-1])._thinned()
-
-    def _merged(self, breaks: np.ndarray) -> Sketch:
-        """One point for each run of neighbours with no break between them, at their mean value."""
-        is_first = np.r_[True, breaks | (self.segments[1:] != self.segments[:-1])]
-        if is_first.all():
-            return self
-        first, run = np.flatnonzero(is_first), np.cumsum(is_first) - 1
-        weights, values = np.add.reduceat(self.weights, first), self.values[first]
-        shifts = np.add.reduceat((self.values - values[run]) * self.weights, first) / weights
-        amounts = np.add.reduceat(self.amounts, first)
-        return Sketch(self.segments[first], values + shifts, weights, amounts)
+        order, n_segments = by_value, self.segments.max() + 1
+        if n_segments > 1:
+            narrow = self.segments[by_value].astype(np.min_scalar_type(n_segments))
+            order = by_value[np.argsort(narrow, kind="stable")]
+        return self._merged(order, limits=np.zeros(n_segments))._thinned()
 
     def _thinned(self) -> Sketch:
-        counts = np.bincount(self.segments)
-        most = int(np.clip(_ALL_POINTS // np.count_nonzero(counts), _FEWEST_POINTS, _POINTS))
+        starts = np.searchsorted(self.segments, np.arange(self.segments[-1] + 1))
+        counts = np.diff(starts, append=len(self.segments))
+        most = np.clip(_ALL_POINTS // np.count_nonzero(counts), _FEWEST_POINTS, _POINTS)
         if counts.max() <= most:
             return self
-        shares = self.weights / np.bincount(self.segments, self.weights)[self.segments]
-        bins = np.floor(self._below(shares) * (most // 2))
-        alone = (shares * most > 2) | (counts[self.segments] <= most)
-        return self._merged((bins[1:] != bins[:-1]) | alone[1:] | alone[:-1])
+        limits = np.where(counts > most, 2 * np.add.reduceat(self.weights, starts) / most, 0.0)
+        return self._merged(np.arange(len(self.values)), limits)
+
+    def _merged(self, order: np.ndarray, limits: np.ndarray) -> Sketch:
+        segments, points = np.empty(len(order), np.int64), np.empty((3, len(order)))
+        count = merge_neighbours(order, *self._columns, limits, segments, points)
+        return Sketch(segments[:count].copy(), *points[:, :count].copy())

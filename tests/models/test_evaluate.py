@@ -187,3 +187,19 @@ def test_a_loss_that_overflows_stays_undefined(target):
     model = glr.GLM("poisson", features=["a"]).fit(TRAIN, "count")
     found = model.evaluate(TEST.assign(a=TEST.a.mask(TEST.index == 0, 1e6), count=target))
     assert not np.isfinite([found[name] for name in ("deviance", "rmse", "mae", "r2")]).any()
+
+
+def test_the_gini_index_of_many_rows_in_many_segments(tmp_path):
+    rng = np.random.default_rng(0)
+    x = np.where(rng.random(200_000) < 0.3, 0, rng.normal(size=200_000))
+    frame = pd.DataFrame({"x": x, "y": 1e6 + np.exp(x + rng.normal(size=len(x)))})
+    frame["shop"] = np.maximum(rng.integers(-9_000, 3_000, len(x)), 0)
+    model = glr.LinearRegression(features=["x"]).fit(frame, "y")
+    found = model.evaluate(write_files(frame.sort_values("y"), tmp_path, 8), by="shop").gini
+    for shop in (0, 7):
+        rows = frame[frame.shop == shop]
+        expected = normalised_gini(rows.y - 1e6, rows.x, np.ones(len(rows)))
+        assert found[shop] == pytest.approx(expected, abs=2e-3 if shop == 0 else 1e-8)
+    assert model.evaluate(frame)["gini"] == pytest.approx(
+        normalised_gini(frame.y - 1e6, frame.x, np.ones(len(frame))), abs=1e-4
+    )
