@@ -36,6 +36,7 @@ __all__ = [
     "LassoCV",
     "LinearRegression",
     "LogisticRegression",
+    "LogisticRegressionCV",
     "LogitLinearRegression",
     "PerGroup",
     "PrecisionWarning",

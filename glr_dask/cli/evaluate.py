@@ -90,7 +90,8 @@ def evaluate(
         segments = {"": found}
     if max_skipped is None and requirements and "n_skipped" not in {t.metric for t in requirements}:
         report = estimator.report_
-        max_skipped = report.n_dropped / (report.n_rows + report.n_dropped) + _MORE_SKIPPED
+        n_read = report.n_rows + report.n_dropped + report.n_removed
+        max_skipped = report.n_dropped / n_read + _MORE_SKIPPED
     failures = [*_too_many_skipped(segments, max_skipped), *_failed(segments, requirements)]
     if failures:
         raise GateError("\n".join(failures))

@@ -75,7 +75,23 @@ class Plotting(Fitted):
         bins: int = 30,
         ax: Any = None,
     ) -> Any:
-        """Draw the mean residual in bins of the prediction, from one pass over the data."""
+        """Draw the mean residual in bins of the prediction, from one pass over the data.
+
+        With a log link and an offset, both are rates for each unit of exposure.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset
+            As for `evaluate`.
+        bins
+            How many, of about equal weight.
+        ax
+            The axes to draw on, which are returned. By default, a new figure's.
+
+        Examples
+        --------
+        >>> model.plot_residuals("holdout/")
+        """
         return plots.residuals(self._model, self._bins(X, y, sample_weight, offset, bins), ax)
 
     def plot_calibration(
@@ -88,7 +104,23 @@ class Plotting(Fitted):
         bins: int = 20,
         ax: Any = None,
     ) -> Any:
-        """Draw the observed mean against the predicted, from one pass over the data."""
+        """Draw the observed mean against the predicted, from one pass over the data.
+
+        With a log link and an offset, both are rates for each unit of exposure.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset
+            As for `evaluate`.
+        bins
+            How many, of about equal weight.
+        ax
+            The axes to draw on, which are returned. By default, a new figure's.
+
+        Examples
+        --------
+        >>> model.plot_calibration("holdout/")
+        """
         return plots.calibration(self._model, self._bins(X, y, sample_weight, offset, bins), ax)
 
     def _bins(self, X: Any, y: Any, sample_weight: Any, offset: Any, count: int) -> list[Bins]:

@@ -121,8 +121,20 @@ class Results(Attributes, Plotting):
     ) -> Any:
         """A DataFrame of `prediction`, `low` and `high`; a lazy one for Parquet or Dask input.
 
-        `kind="observation"` bounds a new observation of weight 1, for least squares. For a binary
-        classifier, the prediction is the probability of the second class.
+        For a classifier of two classes, the prediction is the probability of the second.
+
+        Parameters
+        ----------
+        X, offset
+            As for `predict`.
+        level
+            The intervals' coverage.
+        kind
+            "mean", or for least squares "observation", which bounds a new row of weight 1.
+
+        Examples
+        --------
+        >>> model.predict_interval(frame, level=0.8, kind="observation")
         """
         model = self._model
         require_choice("kind", kind, ("mean", "observation"))
