@@ -94,6 +94,8 @@ def test_fit_and_show(job):
         ("--cluster w", glr.GLM(), {"cluster": "w"}),
         ("--cluster count --cluster c", glr.GLM(), {"cluster": ["count", "c"]}),
         ("--cov-type HC3", glr.GLM(cov_type="HC3"), {}),
+        ("--absorb w,label", glr.GLM(absorb=["w", "label"]), {}),
+        ("--formula 'y ~ c | w | b ~ a'", glr.GLM(formula="y ~ c | w | b ~ a"), {"y": None}),
         (
             "--missing impute --min-count 99 --reference largest",
             glr.GLM(missing="impute", min_count=99, reference="largest"),
@@ -102,9 +104,26 @@ def test_fit_and_show(job):
         ("--half-life id=100", glr.GLM(half_life=("id", 100)), {}),
         ("--weights 1/w --offset 2", glr.GLM(), {"sample_weight": "1/w", "offset": 2}),
         (
+            "--target count --family negative_binomial --exposure w",
+            glr.GLM("negative_binomial"),
+            {"y": "count", "exposure": "w"},
+        ),
+        ("--quantile 0.1 --quantile 0.9", glr.QuantileRegression([0.1, 0.9]), {}),
+        ("--huber --epsilon 2", glr.HuberRegression(epsilon=2), {}),
+        (
+            "--target w --family multinomial --alpha 0.01",
+            glr.LogisticRegression(C=1 / 3),
+            {"y": "w"},
+        ),
+        (
             "--formula 'c ~ a + y' --family binomial",
             glr.LogisticRegression(formula="c ~ a + y"),
             {"y": None},
+        ),
+        (
+            "--target label --family multinomial --cv 3 --alphas 0.1,0.01",
+            glr.LogisticRegressionCV(cv=3, alphas=[0.1, 0.01]),
+            {"y": "label"},
         ),
         (
             "--target label --family binomial --link probit",
@@ -299,6 +318,7 @@ def test_the_help_of_fit_is_in_sections():
         (f"{FIT} --formula 'y ~ a +'", 2, "formula"),
         (f"{PLAIN} --family normalish", 2, "family"),
         (f"{PLAIN} --alpha -1", 2, "--alpha must"),
+        (f"{PLAIN} --huber --family poisson", 2, "--family does not go with --huber"),
         (f"{PLAIN} --epsilon 2", 2, "--epsilon does not go with"),
         (f"{PLAIN} --half-life 14d", 2, "date=14d"),
         (f"{FIT} --target c --features a", 1, "--family binomial"),
