@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from glr_dask.design.building import as_names
 from glr_dask.design.design import Roles, is_array
-from glr_dask.errors import listing
+from glr_dask.errors import DataError, listing
 from glr_dask.estimators.predicting import Predicting
 from glr_dask.matrix.levels import label
 from glr_dask.models.metrics import Evaluation, Totals, figures, require_rows
@@ -25,6 +25,7 @@ from glr_dask.models.segments import segment_index
 from glr_dask.reporting.summary import summarise
 from glr_dask.reporting.table import coefficient_table
 from glr_dask.reporting.text import Summary
+from glr_dask.sources.columns import Kind
 from glr_dask.sources.files.filesystem import FileSystem
 from glr_dask.sources.source import Source
 from glr_dask.storage.destination import Destination
@@ -81,8 +82,8 @@ class Fitted(Predicting):
         {'n_rows': 2400, 'n_skipped': 0}
         """
         source, predictor = self._open(X, offset=offset, exposure=exposure)
-        keys = columns_of(source, partition_by)
-        kept, added = columns_of(source, [*as_names(keep), *keys]), self._score_types()
+        keys = key_columns(source, partition_by)
+        kept, added = _columns(source, [*as_names(keep), *keys]), self._score_types()
         if clash := added.keys() & set(kept):
             raise ValueError(f"keep names {listing(sorted(clash))}, which the output has already.")
         request = with_columns(predictor.encoder.design.request(), kept)
@@ -148,7 +149,7 @@ class Fitted(Predicting):
         source, predictor = self._open_to_score(
             X, y=y, sample_weight=sample_weight, offset=offset, exposure=exposure
         )
-        predictors, by = [predictor], columns_of(source, by or ())
+        predictors, by = [predictor], key_columns(source, by or ())
         if baseline is not None:
             has_offset = offset is not None or exposure is not None
             predictors.append(self._rival(baseline, source, predictor, has_offset))
@@ -254,5 +255,15 @@ def _targets(roles: Roles) -> tuple[str, ...]:
     return roles.targets if roles.label is None else (roles.label,)
 
 
-def columns_of(source: Source, names: str | Sequence[str]) -> tuple[str, ...]:
+def _columns(source: Source, names: str | Sequence[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(source.find, as_names(names))))
+
+
+def key_columns(source: Source, names: str | Sequence[str]) -> tuple[str, ...]:
+    """Columns whose values divide the rows."""
+    keys = _columns(source, names)
+    if nested := [name for name in keys if source.kind(name, as_category=True) is Kind.NESTED]:
+        raise DataError(
+            f"Column {nested[0]!r} is nested, so it cannot divide the rows. Flatten it."
+        )
+    return keys

@@ -12,7 +12,7 @@ from glr_dask.design.building import as_names
 from glr_dask.design.design import is_array
 from glr_dask.errors import require_choice
 from glr_dask.estimators.attributes import Attributes
-from glr_dask.estimators.fitted import columns_of
+from glr_dask.estimators.fitted import key_columns
 from glr_dask.estimators.plotting import Plotting
 from glr_dask.inference import wald
 from glr_dask.inference.wald import Significance
@@ -113,7 +113,7 @@ class Results(Attributes, Plotting):
             sample_weight = fitted
         source, predictor = self._open(X, sample_weight=sample_weight, offset=offset)
         chosen = None if features is None else as_names(features)
-        asked = questions(model, predictor, chosen, columns_of(source, by or ()))
+        asked = questions(model, predictor, chosen, key_columns(source, by or ()))
         return marginal_table(model, source, asked, checked_level(level), self._settings.progress)
 
     def predict_interval(

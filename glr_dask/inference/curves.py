@@ -133,7 +133,9 @@ def _usual_range(model: Model, feature: str) -> tuple[float, float]:
     centre, reach = model.layout.centre[own, None], 2 * model.deviations[own, None]
     names = [model.layout.shape.variables[v] for v in own]
     if feature in names:
-        return tuple((centre + reach * [-1, 1])[names.index(feature)])
+        (mean,), (margin,) = centre[names.index(feature)], reach[names.index(feature)]
+        is_flag = np.isclose((margin / 2) ** 2, mean * (1 - mean), rtol=0.2, atol=0)
+        return (0.0, 1.0) if is_flag else (mean - margin, mean + margin)
     sizes = np.geomspace(1e-12, 1e18, 20_000)
     x = np.r_[-sizes[::-1], 0, sizes]
     for _ in range(2):  # The second search is between the ends that the first one found.

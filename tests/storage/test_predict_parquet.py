@@ -312,7 +312,18 @@ def test_the_remains_of_a_run_killed_long_ago_are_removed(model, data, tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {"data", "scored", recent.name}
 
 
+@pytest.mark.parametrize("convert", [pd.DataFrame, lambda frame: dd.from_pandas(frame, 3)])
+def test_an_index_can_be_kept(frame, model, tmp_path, convert):
+    model.predict_parquet(convert(frame.set_index("id")), tmp_path / "scored", keep=["id"])
+    assert pd.read_parquet(tmp_path / "scored").id.tolist() == frame.id.tolist()
+
+
 def test_bad_keep(frame, model, tmp_path):
+    for key, cause in [("items", "nested"), ("_day", "readers skip")]:
+        with pytest.raises(ValueError, match=cause):
+            model.predict_parquet(
+                frame.assign(items=[[1]] * 300, _day=1), tmp_path, partition_by=key
+            )
     with pytest.raises(glr.DataError, match="Did you mean 'id'"):
         model.predict_parquet(frame, tmp_path / "scored", keep=["idd"])
     with pytest.raises(ValueError, match="has already"):
