@@ -47,7 +47,7 @@ class HuberSteps(Sampled):
             return (yield from self._median(summary, terms, loss))
 
         least = _VANISHED * median.scale
-        solver = HuberSolver(problem, loss, options.frequency, 1e-10, 500, least)
+        solver = HuberSolver(problem, loss, options.frequency, 1e-8, 500, least)
         rows = sample.block if draw.takes_all else replace(sample.block, weight=sample.weight)
         in_memory = partial(answer_questions, block=rows)
         found = run(solver.solve(np.append(median.point, median.scale / 2)), in_memory)

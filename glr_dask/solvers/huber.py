@@ -46,16 +46,17 @@ class HuberSolver:
         sums = yield from ask(self._question(point, damping))
         for iteration in range(1, self.max_iter + 1):
             scale, gradient = point[-1], self._gradient(sums)
-            curvature = self.matrix(sums.curvature)
-            curvature[-1, -1] += damping * self.problem.weight / scale
-            step = -Inverse.of(curvature, 1e-16 * np.diagonal(curvature)).solve(gradient)
+            step = self._step(sums, scale, damping)
             size = max(self.problem.size(step[:-1]), abs(step[-1]))
-            rounding = 1e-15 * self.problem.size(point[:-1])
-            if size <= self.tol * scale + rounding:
-                return HuberSolution(point + step, sums, iteration, True)
+            is_small = size <= self.tol * scale + 1e-15 * self.problem.size(point[:-1])
+            # A level with outliers alone may have a flat loss, along which rounding makes steps.
+            is_flat = (
+                -gradient @ step <= self.tol**2 * scale * self.problem.weight / self.problem.n_rows
+            )
+            if is_small or is_flat:
+                return HuberSolution(point + step * (size < scale / 100), sums, iteration, True)
             if scale < self.least_scale:
                 break
-            step *= 0.9 * scale / max(-step[-1], 0.9 * scale)  # The scale stays positive.
             for trial in range(_MAX_TRIALS):
                 damping = np.clip(damping * (10 if trial else 0.1), _LEAST_DAMPING, 1)
                 found = yield from ask(self._question(point + step, damping))
@@ -68,6 +69,16 @@ class HuberSolver:
                 break
             point, sums = point + step, found
         return HuberSolution(point, sums, iteration, False)
+
+    def _step(self, sums: HuberSums, scale: float, damping: float) -> np.ndarray:
+        """Newton's step, among those that change the scale by a factor of 5 at most."""
+        curvature, gradient = self.matrix(sums.curvature), self._gradient(sums)
+        block, edge = curvature[:-1, :-1], curvature[-1, :-1]
+        inverse = Inverse.of(block, 1e-16 * np.diagonal(block))
+        alone, following = -inverse.solve(gradient[:-1]), -inverse.solve(edge)
+        own = max(curvature[-1, -1] + edge @ following, damping * self.problem.weight / scale)
+        in_scale = np.clip(-(gradient[-1] + edge @ alone) / own, -0.8 * scale, 4 * scale)
+        return np.append(alone + in_scale * following, in_scale)
 
     def matrix(self, sums: Bordered) -> np.ndarray:
         """In the coordinates of a point."""

@@ -57,6 +57,12 @@ def test_with_most_rows_on_a_plane_it_is_the_median(n, share, small_samples):
     assert_allclose(model.deviance_, 2 * 1.35 * np.abs(y - model.predict(x)).sum(), atol=1e-9)
 
 
+def test_ties_that_are_not_enough_leave_a_scale(small_samples):
+    y = np.arange(10_001) % 2.0
+    model = glr.HuberRegression().fit(pd.DataFrame({"c": list("abc") * 3_333 + ["a"] * 2}), y)
+    assert_allclose([model.intercept_, model.scale_], 0.5, atol=1e-3)
+
+
 @pytest.mark.parametrize("cov_type", ["nonrobust", "HC1"])
 def test_standard_errors_match_the_spread_of_many_fits(cov_type):
     rng = np.random.default_rng(0)
