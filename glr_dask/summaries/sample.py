@@ -18,6 +18,7 @@ from glr_dask.summaries.questions import Question
 N_DIRECTIONS = 6
 """How many random directions stand for a covariance matrix. Lengths need only be rough."""
 
+_MAX_PIECES = 128  # Each has its own levels, so their number must not grow with the rows.
 _RARE = 10.0  # A row of this many times the mean leverage is out of the ordinary.
 
 
@@ -46,6 +47,11 @@ class _Piece(NamedTuple):
     block: DesignBlock
     priority: np.ndarray
     draw: np.ndarray
+
+    @staticmethod
+    def joined(pieces: tuple[_Piece, ...]) -> _Piece:
+        blocks, priorities, draws = zip(*pieces, strict=True)
+        return _Piece(DesignBlock.concatenate(blocks), *map(np.concatenate, (priorities, draws)))
 
     def thinned(self, rate: float) -> _Piece:
         rows = np.flatnonzero(self.draw < rate * self.priority)
@@ -85,16 +91,21 @@ class Sample:
             rate = min(rate, float(np.quantile(keys, 0.75 * self.limit / n_rows)))
         if rate < max(self.rate, other.rate):
             pieces = tuple(piece.thinned(rate) for piece in pieces)
+        if len(pieces) > _MAX_PIECES:
+            pieces = (_Piece.joined(pieces),)
         return Sample(pieces, sum(piece.block.n_rows for piece in pieces), self.limit, rate)
 
     @cached_property
+    def _whole(self) -> _Piece:
+        return _Piece.joined(self.pieces)
+
+    @property
     def block(self) -> DesignBlock:
-        return DesignBlock.concatenate([piece.block for piece in self.pieces])
+        return self._whole.block
 
     @cached_property
     def chance(self) -> np.ndarray:
-        priority = np.concatenate([piece.priority for piece in self.pieces])
-        return np.minimum(1.0, self.rate * priority)
+        return np.minimum(1.0, self.rate * self._whole.priority)
 
     @cached_property
     def weight(self) -> np.ndarray:

@@ -159,12 +159,12 @@ def test_standard_errors_are_powells_sandwich():
 
 def test_a_sample_stays_within_its_limit_and_still_stands_for_all_rows():
     sample, rng = None, np.random.default_rng(0)
-    for _ in range(30):
+    for _ in range(300):
         y = rng.random(1_000)
         part = Sample.of(DesignBlock(1_000, targets=(y,)), (y,), 0.2 + y, limit=2_000, seed=0)
         sample = part if sample is None else sample + part
         assert sample.n_rows <= 2_000
-    assert_allclose(sample.weight.sum(), 30_000, rtol=0.08)
+    assert_allclose(sample.weight.sum(), 300_000, rtol=0.08)
 
 
 @pytest.mark.parametrize("quantile", [0, 1, 90, np.nan, "median", None, [], [0.5, 1.5], [0.5, 0.5]])
