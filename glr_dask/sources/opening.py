@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from glr_dask.errors import DataError
@@ -30,10 +30,13 @@ def open_source(data: Any, companions: Mapping[str, Any]) -> Source:
         from glr_dask.sources.dask_collections import DaskSource
 
         return DaskSource(data, companions)
+    opener: Callable[[Any], Source]
     if isinstance(data, Scan):
         opener = _open_scan
     elif _is(data, "pyarrow.dataset", "Dataset"):
-        from glr_dask.sources.tables.arrow_dataset import open_dataset as opener
+        from glr_dask.sources.tables.arrow_dataset import open_dataset
+
+        opener = open_dataset
     elif _is(data, "deltalake", "DeltaTable"):
         opener = delta.open_table
     elif _is(data, "pyiceberg.table", "Table", "BaseScan", "TableScan"):
@@ -57,23 +60,16 @@ def _is(data: Any, module: str, *classes: str) -> bool:
 
 def _open_scan(scan: Scan) -> Source:
     systems = [FileSystem(path, scan.storage_options) for path in scan.paths]
-    shared: dict[str, Folders] = {}  # Paths on one host share what is known of its folders.
-    for files in systems:
-        shared.setdefault(_place(files), Folders(files))
-
-    def look(files: FileSystem) -> Root:
-        return explore(files, shared[_place(files)])
-
-    roots = list((map if all(files.is_local for files in systems) else ahead)(look, systems))
+    folders = [Folders(systems[0])]
+    for files in systems[1:]:  # Paths on one host share what is known of its folders.
+        folders.append(folders[-1] if files.is_like(folders[-1].files) else Folders(files))
+    each = map if all(files.is_local for files in systems) else ahead
+    roots = list(each(lambda i: explore(systems[i], folders[i]), range(len(systems))))
     listing = _list_table(roots[0], scan) if len(roots) == 1 else None
     urls = [files.url(files.root) for files in systems]
     if listing is None:
         listing = list_files(roots, scan.text_options)
     return FileSource(listing, urls, scan.rule, scan.storage_options)
-
-
-def _place(files: FileSystem) -> str:
-    return f"{id(files.fs)} {files.url('')}"
 
 
 def _list_table(root: Root, scan: Scan) -> Listing | None:

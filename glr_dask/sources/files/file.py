@@ -95,6 +95,8 @@ class File:
 
     def read(self, places: range) -> bytes:
         content = self.files.read(self.path, places) if places else b""
+        if len(content) == self.size > len(places):  # A plain web server knows no ranges.
+            return content[places.start : places.stop]
         if len(content) != len(places):
             raise OSError(f"{len(content):,} bytes came where {len(places):,} were asked for")
         return content

@@ -17,10 +17,11 @@ import fsspec
 from fsspec.implementations.arrow import ArrowFSWrapper
 from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
-from glr_dask.sources.files.ahead import Answer, Item, ahead
+from glr_dask.sources.files.ahead import REQUESTS, Answer, Item, ahead
 
 _PAUSES = (0.1, 0.5, 2.0)  # Seconds before each retry.
 _PERMANENT = (FileNotFoundError, PermissionError, FileExistsError, NotADirectoryError)
+_REFUSAL = re.compile(r"\bForbidden\b|ACCESS_DENIED|AccessDenied|Authorization(Failure|Permission)")
 _SECRET_WORDS = ("key", "secret", "token", "pass", "credential", "auth", "connection", "sig")
 _LOGIN = re.compile(r"://([^/:@]*:(?!\d+/)([^@]+))@")  # user:password, and the password alone.
 _QUERY = re.compile(r"[?&]([^=&/]+)=([^&]*)")
@@ -112,15 +113,28 @@ class FileSystem:
             url = path if "://" in path else self.fs.unstrip_protocol(path)
         return _without(self._in_url, url + self._archive)
 
+    def identity(self, path: str) -> str:
+        """What tells a file from all others, as its URL may not once the secrets are left out."""
+        return " ".join([self.protocol, self._host, self._archive, path])
+
+    def is_like(self, other: FileSystem) -> bool:
+        """Whether either can stand for the other."""
+        is_same = self.fs is other.fs and self.identity("") == other.identity("")
+        return is_same and self._in_url == other._in_url
+
     def each(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
         """`map`, for a function that makes requests. Remote ones are made many at a time."""
         return map(function, items) if self.is_local else ahead(function, items)
 
     def read(self, path: str, places: range) -> bytes:
         if self.is_local:
-            with open(path, "rb", buffering=0) as opened:
-                opened.seek(places.start)
-                return opened.read(len(places))
+            handle = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+            try:  # A tiny file's time goes into calls, and `open` makes twice as many.
+                if places.start:
+                    os.lseek(handle, places.start, os.SEEK_SET)
+                return os.read(handle, len(places))
+            finally:
+                os.close(handle)
         options = {"seekable": True} if isinstance(self.fs, ArrowFSWrapper) else {}
         return self.call("cat_file", path, start=places.start, end=places.stop, **options)
 
@@ -136,6 +150,7 @@ class FileSystem:
                     return request(path, *arguments, **options)
             except Exception as error:  # Each store's client has error classes of its own.
                 permanent = next((kind for kind in _PERMANENT if isinstance(error, kind)), None)
+                permanent = permanent or (PermissionError if _REFUSAL.search(str(error)) else None)
                 failure = (permanent or StorageError)(
                     self.scrub(f"Cannot access {self.url(path)}: {type(error).__name__}: {error}")
                 )
@@ -149,6 +164,9 @@ def _connect(url: str, options: Mapping[str, Any]) -> tuple[fsspec.AbstractFileS
     scheme, _, rest = url.partition("://")
     if scheme in _ALIASES and scheme not in {*fsspec.registry, *fsspec.available_protocols()}:
         url = f"{_ALIASES[scheme]}://{rest}"
+    if scheme_of(url) == "s3":  # Its client allows only 10 requests at once.
+        settings = {"max_pool_connections": 2 * REQUESTS, **options.get("config_kwargs", {})}
+        options = {**options, "config_kwargs": settings}
     return fsspec.core.url_to_fs(url, **options)
 
 

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from glr_dask.errors import DataError
 from glr_dask.sources.files.folders import Folders, ancestors
 
+_WEB = ("http", "https")
 _SINK_LOG = "_spark_metadata"
 _TRANSACTION = re.compile(r"-tid-(\d+)-")  # In the names of the files that Databricks writes.
 
@@ -49,7 +50,7 @@ def versions(folders: Folders, metadata: str) -> list[str]:
 
 
 def refuse_table(folders: Folders, folder: str, kind: TableKind) -> DataError:
-    advice = "Pass the table's own path, with filters for the part that you want."
+    advice = "Pass the table's own path alone, with filters for the part that you want."
     if kind is TableKind.HUDI:
         advice = "Read it with Hudi's own library, and pass the Arrow table or stream."
     return DataError(
@@ -60,13 +61,13 @@ def refuse_table(folders: Folders, folder: str, kind: TableKind) -> DataError:
 
 def leftovers(folders: Folders, paths: Collection[str]) -> set[str]:
     """Those of some files that their writer never committed. A table's files are refused."""
-    if folders.files.protocol in ("http", "https") and not folders.listed:
-        return set()  # A web server may answer for any path at all.
     names: dict[str, list[str]] = {}
     for path in paths:
         folder, _, name = path.rpartition("/")
         names.setdefault(folder, []).append(name)
     above = {top for folder in names for top in ancestors(folder)}
+    if folders.files.protocol in _WEB:  # A web server may answer for any path at all.
+        above.intersection_update(folders.listed)
     markers = [f"{top}/{m}" for top in above for m in (TableKind.DELTA, TableKind.HUDI, _SINK_LOG)]
     markers += [
         f"{top}/{TableKind.ICEBERG}"
@@ -108,7 +109,8 @@ def _committed_by_sink(folders: Folders, log: str) -> set[str]:
 
 def _uncommitted(folders: Folders, folder: str, names: list[str]) -> list[str]:
     """Databricks marks each transaction's start, and lists what it added and removed."""
-    if folder not in folders.listed and not any(map(_TRANSACTION.search, names)):
+    is_web = folders.files.protocol in _WEB
+    if folder not in folders.listed and (is_web or not any(map(_TRANSACTION.search, names))):
         return []
     markers = [name for name in folders.entries(folder) if name.startswith("_")]
     started = {name.removeprefix("_started_") for name in markers if name.startswith("_started_")}

@@ -7,8 +7,9 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from glob import has_magic
+from itertools import compress
 
 from fsspec.utils import glob_translate
 
@@ -96,17 +97,21 @@ def _walk(folders: Folders, base: str, pattern: list[str]) -> Iterator[tuple[str
 
 def list_files(roots: Sequence[Root], options: TextOptions | None) -> Listing:
     """The data files of some paths, each once. With `options`, unknown formats are CSV."""
-    dead: dict[Folders, set[str]] = {}
-    for folders in dict.fromkeys(root.folders for root in roots):
-        paths = [path for root in roots if root.folders is folders for path in root.found]
-        dead[folders] = leftovers(folders, paths)
+    paths: dict[Folders, list[str]] = {}
+    for root in roots:
+        paths.setdefault(root.folders, []).extend(root.found)
+    dead = {folders: leftovers(folders, found) for folders, found in paths.items()}
     real = cache(os.path.realpath)
     unique: dict[str, File] = {}
     links: list[str] = []
     for root in roots:
         for file in _data_files(root, dead[root.folders], options):
             folder, _, name = file.path.rpartition("/")
-            place = f"{real(folder)}{os.sep}{name}" if file.files.is_local else file.url
+            place = (
+                f"{real(folder)}{os.sep}{name}"
+                if file.files.is_local
+                else file.files.identity(file.path)
+            )
             if place not in unique or len(file.keys) > len(unique[place].keys):
                 unique[place] = file
             if file.path in root.folders.links:
@@ -114,7 +119,7 @@ def list_files(roots: Sequence[Root], options: TextOptions | None) -> Listing:
     # Such as latest.parquet. Links to a file elsewhere each count, as in a cache of blobs.
     repeats = {place for place in links if real(place) in unique}
     files = [file for place, file in unique.items() if place not in repeats]
-    if roots and not files:
+    if not files:
         raise DataError("None of the files was committed by its writer. Check the path.")
     return Listing(files, key_types(file.keys for file in files))
 
@@ -143,6 +148,9 @@ def _sort_out(root: Root) -> tuple[set[str], set[str]]:
     names = {path: path.rpartition("/")[2] for path in root.found}
     others = {path for path, name in names.items() if not _NOTE.fullmatch(name)}
     doubtful = {path for path in others if _NOTE_OR_DATA.fullmatch(names[path])}
+    asked = sorted(doubtful) if others - doubtful else []
+    verdicts = root.folders.files.each(partial(_has_json_lines, root), asked)
+    doubtful.difference_update(compress(asked, verdicts))
     data = others - doubtful or doubtful
     homes = {path.rpartition("/")[0] for path in data}
     filled = {folder for home in homes for folder in ancestors(home)} | {root.base}
@@ -155,3 +163,11 @@ def _sort_out(root: Root) -> tuple[set[str], set[str]]:
         return folder not in filled and (is_partition or is_like_one)
 
     return data, set(filter(is_stray, names.keys() - data))
+
+
+def _has_json_lines(root: Root, path: str) -> bool:
+    """Settings are one JSON value, and rows are an object on each line."""
+    if not path.lower().endswith(".json") or not root.found[path].size:
+        return False
+    head = root.folders.files.read(path, range(min(root.found[path].size, 1 << 16)))
+    return re.match(rb"(\xef\xbb\xbf)?\s*\{.*\}\s*\n\{", head) is not None

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -83,11 +82,13 @@ class Reader:
         checks: list[Future[None]] = []
         with ThreadPoolExecutor(REQUESTS) as pool:
             for step in ahead(_fetch, self._steps(pieces, ahead(Opened, files)), _Step.n_bytes):
-                check = partial(pool.submit, step.piece.file.require_unchanged)
-                is_at_hand = step.fetched is not None
-                checks += [check()] if step.is_last and is_at_hand else []
+                # A file is looked at again once its last bytes have come.
+                check, is_at_hand = step.piece.file.require_unchanged, step.fetched is not None
+                if step.is_last and is_at_hand:
+                    checks.append(pool.submit(check))
                 yield from self._rows(step)
-                checks += [check()] if step.is_last and not is_at_hand else []
+                if step.is_last and not is_at_hand:
+                    checks.append(pool.submit(check))
             for done in checks:
                 done.result()
 

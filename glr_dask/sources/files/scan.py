@@ -52,10 +52,10 @@ def scan_parquet(
     --------
     >>> recent = scan_parquet("sales/", filters=[("date", ">=", "2026-01-01")])
     """
-    paths = [path] if isinstance(path, str | os.PathLike) else list(path)
+    paths: Sequence[PathLike] = [path] if isinstance(path, str | os.PathLike) else list(path)
     if not paths or "" in paths:
         raise DataError("A path, or the list of them, is empty. Pass a file or a folder.")
-    return Scan(tuple(map(os.fspath, paths)), parse_filters(filters), storage_options or {})
+    return Scan(tuple(os.fspath(p) for p in paths), parse_filters(filters), storage_options or {})
 
 
 def scan_csv(

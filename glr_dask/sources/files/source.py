@@ -28,7 +28,7 @@ from glr_dask.sources.files.reading import FilePiece, Reader
 from glr_dask.sources.source import Provenance, Request, Source
 
 _MOST_OPEN = 8
-_MOST_WITNESSED = 1000  # Beyond so many files, a worker's copies must keep the files' times.
+_MOST_WITNESSED = 500  # Beyond so many files, a worker's copies must keep the files' times.
 
 
 class FileSource(Source):

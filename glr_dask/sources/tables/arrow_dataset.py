@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -93,7 +94,7 @@ class _Store:
         is_table = isinstance(system, pyarrow.fs.SubTreeFileSystem) and not dataset.partitioning
         while isinstance(system, pyarrow.fs.SubTreeFileSystem):
             system, base = system.base_fs, posixpath.join(system.base_path, base)
-        handler = getattr(system, "handler", None)
+        handler: Any = getattr(system, "handler", None)
         if type(handler).__name__ == "DeltaStorageHandler":
             files = files_at(*handler._handler.__getnewargs__()[:2])  # What it is pickled with.
             return _Store(dataset, Folders(files), files.root, is_table=True)

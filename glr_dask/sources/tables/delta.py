@@ -113,7 +113,7 @@ def _view(table: DeltaTable) -> View:
     fields = json.loads(table.schema().to_json())["fields"]
     mode = table.metadata().configuration.get("delta.columnMapping.mode", "none").lower()
     if mode == "none":
-        return View({field["name"]: field["name"] for field in fields})
+        return View()
     stored = {f["metadata"]["delta.columnMapping.physicalName"]: f["name"] for f in fields}
     ids = {f["metadata"]["delta.columnMapping.id"]: f["name"] for f in fields if mode == "id"}
     return View(stored | ids, version=tuple(sorted(stored.items())))

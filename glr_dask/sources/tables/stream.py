@@ -73,7 +73,8 @@ class StreamSource(Source):
     def _copies(self) -> list[_Copy]:
         folder = tempfile.mkdtemp(prefix="glr-stream-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        copies, n_rows = [], 0
+        copies: list[_Copy] = []
+        n_rows = 0
         for table in self._tables():
             path = os.path.join(folder, f"{len(copies)}.arrows")
             with pa.ipc.new_stream(path, self.schema) as writer:

@@ -76,6 +76,21 @@ def test_notes_and_unfinished_copies_are_no_data(days):
     assert n_rows(days) == 240
 
 
+def test_a_json_file_is_data_if_it_has_a_row_on_each_line(days):
+    put(days / "day=3/rows.json", '{"y": 1}\n{"y": 2}\n')
+    put(days / "day=3/settings.json", '{\n  "y": {}\n}\n')
+    assert n_rows(days) == 242
+
+
+def test_a_folder_above_the_data_may_be_forbidden(days, remote):
+    def before(kind, path):
+        if not path.startswith(str(days)):
+            raise OSError(f"Forbidden: {path}")
+
+    remote.before = before
+    assert n_rows(f"remote://{days}") == 240
+
+
 def test_one_name_on_two_hosts_or_in_two_archives(tmp_path, remote, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, rows in {"one": FRAME[:99], "two": FRAME[99:]}.items():

@@ -1,19 +1,29 @@
 """Object stores: s3fs against moto's server, and a file system that fails on request."""
 
+import gzip
 import logging
 import pickle
 import sys
+import threading
 import traceback
 import zlib
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from uuid import uuid4
 
+import cloudpickle
 import fsspec
 import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
 import pytest
+from deltalake import DeltaTable, write_deltalake
 from distributed import Client
 from fsspec.implementations.memory import MemoryFileSystem
 from moto.server import ThreadedMotoServer
 from numpy.testing import assert_allclose
+from pyarrow.fs import S3FileSystem
+from pyiceberg.catalog.sql import SqlCatalog
 
 import glr_dask as glr
 from glr_dask.sources.files import filesystem
@@ -101,6 +111,68 @@ def test_workers_use_s3_and_log_no_credential(s3, bucket, scan):
         logs = str([client.get_worker_logs(), client.get_scheduler_logs(), client.get_events()])
     assert "day=3" in logs
     assert not leaks(logs + "".join(traceback.format_exception(failure.value)))
+
+
+def test_text_and_an_alias_of_the_scheme(s3, bucket, options):
+    s3.pipe(f"{bucket}/data/day=3/part.csv.gz", gzip.compress(FRAME.to_csv().encode()))
+    alias = bucket.replace("s3:", "s3a:")
+    scan = glr.scan_parquet([f"{alias}/data", f"{bucket}/data/day=0"], storage_options=options)
+    model = glr.LinearRegression(features=FEATURES).fit(scan, "y", store=f"{alias}/store")
+    assert_allclose(coefficients(model), least_squares(FRAME))
+    assert model.report_.n_rows == 2 * len(FRAME)
+    with pytest.raises(FileExistsError):
+        model.predict_parquet(scan, f"{bucket}/data/scored")
+
+
+def test_tables_and_datasets_on_s3(bucket, options):
+    key, secret, endpoint = (options[name] for name in ("key", "secret", "endpoint_url"))
+    rows, model = pa.table(FRAME), glr.LinearRegression(features=FEATURES)
+    settings = {"access_key_id": key, "secret_access_key": secret, "endpoint_url": endpoint}
+    settings |= {"allow_http": "true", "region": "us-east-1"}
+    for _ in range(2):
+        write_deltalake(
+            f"{bucket}/d", rows, partition_by="c", mode="overwrite", storage_options=settings
+        )
+    delta = DeltaTable(f"{bucket}/d", storage_options=settings)
+    settings = {"s3.access-key-id": key, "s3.secret-access-key": secret, "s3.endpoint": endpoint}
+    settings |= {"s3.region": "us-east-1", "py-io-impl": "pyiceberg.io.fsspec.FsspecFileIO"}
+    with SqlCatalog("test", uri="sqlite:///:memory:", warehouse=bucket, **settings) as catalog:
+        catalog.create_namespace("n")
+        (iceberg := catalog.create_table("n.t", rows.schema)).append(rows)
+    arrow = S3FileSystem(
+        access_key=key, secret_key=secret, endpoint_override=endpoint, region="us-east-1"
+    )
+    scan = partial(glr.scan_parquet, storage_options=options)
+    inputs = {
+        "d": [delta, delta.to_pyarrow_dataset(), scan(f"{bucket}/d")],
+        "n/t": [iceberg, scan(f"{bucket}/n/t")],
+        "data": [ds.dataset(f"{bucket[5:]}/data", filesystem=arrow)],
+    }
+    for folder, forms in inputs.items():
+        for data in forms:
+            assert_allclose(coefficients(model.fit(data, "y")), least_squares(FRAME))
+            assert (model.report_.n_rows, model.report_.paths) == (600, [f"{bucket}/{folder}"])
+            sent = cloudpickle.loads(cloudpickle.dumps(model.predict(data)))
+            assert len(sent.compute()) == 600
+    with pytest.raises(glr.DataError, match="Delta table"):
+        model.fit(ds.dataset(f"{bucket[5:]}/d", filesystem=arrow), "y")
+
+
+def test_a_web_server(tmp_path):
+    class Handler(SimpleHTTPRequestHandler):
+        def translate_path(self, path):
+            return str(tmp_path / f"{path[-4:]}.csv")
+
+    for name, rows in {"head": FRAME[:99], "tail": FRAME[99:]}.items():
+        rows.to_csv(tmp_path / f"{name}.csv")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        urls = [f"http://127.0.0.1:{server.server_port}/a.csv?key={n}" for n in ("head", "tail")]
+        try:
+            model = glr.LinearRegression(features=FEATURES).fit(urls, "y")
+        finally:
+            server.shutdown()
+    assert_allclose(coefficients(model), least_squares(FRAME))
 
 
 def test_rewritten_object_is_read_again(s3, bucket, scan):

@@ -15,7 +15,7 @@ from glr_dask.sources.files.filesystem import StorageError
 from glr_dask.sources.files.formats.contents import Contents
 from glr_dask.sources.files.formats.csv import Csv
 from glr_dask.sources.files.formats.json_lines import JsonLines
-from glr_dask.sources.files.formats.lines import CODECS
+from glr_dask.sources.files.formats.lines import CODECS, split_suffix
 from glr_dask.sources.files.formats.parquet import Parquet
 
 FORMATS: dict[str, type[Contents]] = {kind.name: kind for kind in (Parquet, Csv, JsonLines)}
@@ -29,7 +29,7 @@ DAMAGE = (pa.ArrowException, OSError, EOFError, UnicodeError, JSONDecodeError)
 
 
 def _suffix(name: str) -> str:
-    stem, suffix = posixpath.splitext(name.lower().partition("?")[0])
+    stem, suffix = split_suffix(name)
     return posixpath.splitext(stem)[1] if suffix in CODECS else suffix
 
 

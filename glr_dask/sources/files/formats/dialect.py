@@ -9,11 +9,12 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, islice
+from typing import Any
 
 _SNIFFED_BYTES = 16 << 10
 _TITLE_ROWS = 50
 _VALUE = re.compile(r"[-+]?[.,]?\d[\d.,:/eE+\- ]*|NA|NaN")
-_SETTINGS = {
+_SETTINGS: dict[str, Any] = {
     "threads": 1,
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -111,11 +112,15 @@ def _rows(head: str, dialect: Dialect) -> Iterator[Header]:
             end = line.end()
             yield line[0]
 
-    options = {"delimiter": dialect.separator, "quotechar": dialect.quote}
+    reader = csv.reader(
+        lines(),
+        delimiter=dialect.separator,
+        quotechar=dialect.quote,
+        escapechar=dialect.escape,
+        skipinitialspace=True,
+    )
     try:
-        for cells in csv.reader(
-            lines(), escapechar=dialect.escape, skipinitialspace=True, **options
-        ):
+        for cells in reader:
             yield Header(dialect, [cell.strip() for cell in cells], head[start:end], end)
             start = end
     except csv.Error as error:

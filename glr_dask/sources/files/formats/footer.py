@@ -23,6 +23,7 @@ def _refuse_to_read(places: range) -> bytes:
 class Footer:
     def __init__(self, metadata: pq.FileMetaData, schema: pa.Schema, file_size: int) -> None:
         self.metadata, self.schema, self.file_size = metadata, schema, file_size
+        self._rehearsed: set[int] = set()
         # Some old writers put 0 for the file's own count.
         self.n_rows = [metadata.row_group(g).num_rows for g in range(metadata.num_row_groups)]
         if min(self.n_rows, default=0) < 0 or metadata.num_rows not in (0, sum(self.n_rows)):
@@ -42,7 +43,7 @@ class Footer:
         If their entries are damaged, pyarrow ends the process when asked for them, but raises an
         error when it prepares to read them. So it is made to prepare first.
         """
-        if leaves:
+        if leaves and group not in self._rehearsed:
             with suppress(_NothingToRead):
                 next(self._rehearsal.iter_batches(1, [group], leaves, False), None)
         row_group = self.metadata.row_group(group)
@@ -61,6 +62,9 @@ class Footer:
     def statistics(self, group: int, name: str) -> pq.Statistics | None:
         if self.schema.field(name).type.num_fields:
             return None
+        if group == 0 and not self._rehearsed:  # It is asked of column after column.
+            self.chunks(0, list(range(self.metadata.num_columns)))
+            self._rehearsed = {0}
         return self.chunks(group, [self.leaves[name][0]])[0].statistics
 
     def may_hold(self, group: int, condition: Condition) -> bool:

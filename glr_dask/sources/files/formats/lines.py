@@ -5,14 +5,15 @@ from __future__ import annotations
 import codecs
 import lzma
 import posixpath
+import re
 import zipfile
 import zlib
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from functools import partial
 from math import ceil
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, cast
 
 import pyarrow as pa
 
@@ -31,6 +32,11 @@ CODECS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd"
 CODECS |= {".lz4": "lz4", ".xz": "xz", ".zip": "zip"}
 _MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32"}
 _MARKS |= {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+
+
+def split_suffix(path: str) -> tuple[str, str]:
+    """A path in lower case, before and from its last dot, without any query of a URL."""
+    return posixpath.splitext(re.sub(r"\?[^=]*=.*", "", path.lower()))
 
 
 class Block(NamedTuple):
@@ -53,7 +59,7 @@ class Lines(Contents):
 
     def __init__(self, file: File) -> None:
         super().__init__(file)
-        self.codec = CODECS.get(posixpath.splitext(file.path.lower().partition("?")[0])[1])
+        self.codec = CODECS.get(split_suffix(file.path)[1])
         self.encoding, self.ends_in_returns = file.options.encoding, False
         self._day_orders: dict[str, bool] = {}
         with closing(self._pieces(HEAD_BYTES)) as pieces:
@@ -168,7 +174,7 @@ class Lines(Contents):
                 start += len(text)
         yield Block(held, start, len(held) / max(seen, 1), True)
 
-    def _pieces(self, n_bytes: int) -> Iterator[tuple[bytes, float]]:
+    def _pieces(self, n_bytes: int) -> Generator[tuple[bytes, float], None, None]:
         """The whole text in UTF-8, each piece with the share of the file that is read by then."""
         with closing(self.file.open()) as raw:
             try:
@@ -191,7 +197,7 @@ class Lines(Contents):
 
     def _decompressed(self, raw: Bytes, buffer_size: int) -> Bytes | IO[bytes]:
         if self.codec == "xz":
-            return lzma.open(raw)
+            return lzma.open(cast(IO[bytes], raw))
         if self.codec == "zip":
             archive = zipfile.ZipFile(raw)
             names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]

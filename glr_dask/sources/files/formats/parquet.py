@@ -89,8 +89,7 @@ class Parquet(Contents):
             statistics = self.footer.statistics(group, column) if n_rows else None
             if statistics is not None and statistics.has_min_max:
                 return True
-            is_counted = statistics is not None and statistics.has_null_count
-            if n_rows and not (is_counted and statistics.null_count == n_rows):
+            if n_rows and (statistics is None or statistics.null_count != n_rows):
                 return self._finds_a_value(column)  # A column of NaN has no extremes either.
         return False
 
