@@ -42,6 +42,7 @@ class _Step(NamedTuple):
     layout: Layout
     section: Section
     is_last: bool
+    deleted: np.ndarray | None
     fetched: Bytes | None = None
 
     def n_bytes(self) -> int:
@@ -98,7 +99,7 @@ class Reader:
             if layout is None or not layout.suits(opened, piece.rule):
                 layout = Layout(opened, piece.rule, self.request, self.key_types, self.twins)
                 wanted, is_checked = self._selection(layout), False
-            sections = []
+            sections, deleted = [], None
             if opened.contents.has_rows:
                 is_checked = is_checked or self._require_expected(opened)
                 part = wanted
@@ -106,10 +107,11 @@ class Reader:
                     part = replace(wanted, index=piece.index, count=piece.count)
                 try:
                     sections = list(opened.contents.sections(part))
+                    deleted = None if piece.file.view.deleted is None else piece.file.view.deleted()
                 except DAMAGE as error:
                     raise explained(piece.file, error) from None
             for i, section in enumerate(sections or [_NO_ROWS], 1):
-                yield _Step(piece, layout, section, i >= len(sections))
+                yield _Step(piece, layout, section, i >= len(sections), deleted)
 
     def _selection(self, layout: Layout) -> Selection:
         stored = layout.stored
@@ -138,10 +140,9 @@ class Reader:
 
     def _rows(self, step: _Step) -> Iterator[Rows]:
         piece, file = step.piece, step.piece.file
-        view = file.view
+        deleted = step.deleted
+        is_whole = piece.rule == EVERYTHING and deleted is None and file.view.predicate is None
         try:
-            deleted = None if view.deleted is None else view.deleted()
-            is_whole = piece.rule == EVERYTHING and deleted is None and view.predicate is None
             for batch in step.section.read(step.fetched):
                 places = range(batch.first, batch.first + batch.rows.num_rows)
                 stored = batch.rows if is_whole else without_views(batch.rows)

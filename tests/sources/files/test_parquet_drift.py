@@ -29,6 +29,8 @@ TYPES = {
     ],
     "y": ["float64"],
 }
+if int(pa.__version__.partition(".")[0]) < 21:  # It cannot write them.
+    TYPES["text"].remove("string_view")
 NULLS = ["null", "int32", "string", "float64", pa.timestamp("ms")]
 SPELLINGS = [str, str.upper, str.title, " {} ".format]
 

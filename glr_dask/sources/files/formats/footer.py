@@ -65,7 +65,9 @@ class Footer:
         if group == 0 and not self._rehearsed:  # It is asked of column after column.
             self.chunks(0, list(range(self.metadata.num_columns)))
             self._rehearsed = {0}
-        return self.chunks(group, [self.leaves[name][0]])[0].statistics
+        (chunk,) = self.chunks(group, [self.leaves[name][0]])
+        # If the length of such values is damaged, decoding their extremes ends the process too.
+        return None if chunk.physical_type == "FIXED_LEN_BYTE_ARRAY" else chunk.statistics
 
     def may_hold(self, group: int, condition: Condition) -> bool:
         """Whether a row group's minimum and maximum leave room for a row that passes."""

@@ -147,7 +147,9 @@ def to_dates(texts: pa.Array, day_first: bool) -> pa.Array:
             f"holds dates, but also {values[parsed.isna().argmax()].as_py()!r}. Correct it or "
             "leave it empty, or read the column as text with scan_csv(..., text=[...])."
         )
-    return pa.array(parsed).cast(date_type(values)).take(coded.indices)
+    return (
+        pa.array(parsed.dt.tz_localize(None).to_numpy()).cast(date_type(values)).take(coded.indices)
+    )
 
 
 def _parsed(values: list[str], day_first: bool) -> pd.DatetimeIndex:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +26,14 @@ def no_file_is_small(monkeypatch):
 def test_text_of_version_2(tmp_path, encoding):
     options = {"use_dictionary": False, "column_encoding": {"c": encoding}, "row_group_size": 99}
     assert_like(write_tables(tmp_path, FRAME, data_page_version="2.0", **options), FRAME)
+
+
+def test_a_decimals_damaged_length(tmp_path):
+    rows = pa.table({"y": [Decimal("1.5"), Decimal("2.5")]})
+    pq.write_table(rows, path := tmp_path / "p.parquet", store_schema=False)
+    put(path, path.read_bytes().replace(b"\x15\x0e\x15\x02\x15\x02", b"\x15\x0e\x15\x22\x15\x02"))
+    with pytest.raises(glr.DataError, match="corrupt"):
+        glr.LinearRegression().fit(path, "y")
 
 
 def test_a_footer_that_says_no_rows(tmp_path):
