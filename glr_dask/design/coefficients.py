@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from glr_dask.design.design import Design, Term
+from glr_dask.design.design import Design
+from glr_dask.design.terms import Term
 from glr_dask.errors import DataError, listing, suggestion
 from glr_dask.matrix.layout import Monomial, WorkingLayout
 from glr_dask.matrix.levels import label, labels, positions

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from math import prod
 
 import numpy as np
 import pandas as pd
@@ -14,14 +12,13 @@ import pandas as pd
 from glr_dask.design.categories import typed
 from glr_dask.design.expressions import Expression
 from glr_dask.design.quoting import in_quotes
+from glr_dask.design.terms import Term, column_names, shape_for
 from glr_dask.design.transforms.splines import Spline
-from glr_dask.errors import DataError
-from glr_dask.matrix.layout import Factor, Monomial, WorkingShape, divisors
+from glr_dask.matrix.layout import WorkingShape
 from glr_dask.matrix.levels import Levels, labels, positions, searchable
 from glr_dask.matrix.texts import Texts
 from glr_dask.sources.columns import Kind
 from glr_dask.sources.source import Request
-from glr_dask.summaries.moments import MAX_WIDTH
 
 LABEL = "<label>"
 MISSING, OTHER = "(missing)", "(other)"
@@ -33,21 +30,6 @@ _ARRAYS = ("<y>", "<sample_weight>", "<offset>", "<exposure>", "<cluster>", "<fo
 def is_array(name: str) -> bool:
     """Whether a role is made from an array, such as `<offset>`, rather than from the columns."""
     return any(array in name for array in _ARRAYS)
-
-
-@dataclass(frozen=True)
-class Term:
-    """A product of variables and categoricals. It has a coefficient for each cell of the latter.
-
-    `parts` spells its name: pieces of text, and the positions of the categoricals among them.
-    """
-
-    parts: tuple[str | int, ...]
-    monomial: Monomial = ()
-
-    @property
-    def categoricals(self) -> tuple[int, ...]:
-        return tuple(part for part in self.parts if isinstance(part, int))
 
 
 @dataclass(frozen=True)
@@ -252,8 +234,8 @@ class Design:
         Bands and numbers come by their value, and the levels that stand for others come last.
         """
         expression, order = self.expression(name), np.arange(len(levels))
-        last = positions(Texts.of([MISSING, OTHER]), levels) if self.imputed or self.pooled else []
-        last = [place for place in last if place >= 0]
+        stand_ins = Texts.of([MISSING, OTHER] if self.imputed or self.pooled else [])
+        last = [place for place in positions(stand_ins, levels) if place >= 0]
         order = np.delete(order, last)
         if expression is not None and expression.bands:
             order = order[np.argsort(positions(levels[order], np.array(expression.bands, object)))]
@@ -288,13 +270,17 @@ class Design:
             uniform=not self.features_given,
         )
 
+    @property
+    def n_own_variables(self) -> int:
+        """Those that only instruments need come after them."""
+        return 1 + max((v for term in self.terms for v in term.monomial), default=-1)
+
     def without_instruments(self) -> Design:
         """The design that predicts. Its variables and categoricals are the first of ours."""
-        n_variables = 1 + max((v for term in self.terms for v in term.monomial), default=-1)
         n_categoricals = 1 + max((c for term in self.terms for c in term.categoricals), default=-1)
         named = replace(
             self.shape,
-            variables=self.shape.variables[:n_variables],
+            variables=self.shape.variables[: self.n_own_variables],
             categoricals=self.shape.categoricals[:n_categoricals],
         )
         kept = {*named.variables, *named.categoricals, *self.roles.numbers}
@@ -302,41 +288,3 @@ class Design:
         expressions = {key: each for key, each in self.expressions.items() if key in keys}
         shape = shape_for(self.terms, named)
         return replace(self, shape=shape, expressions=expressions, instruments=())
-
-
-def column_names(key: str, expression: Expression) -> list[str]:
-    """The name of each column that an expression makes."""
-    width = expression.width
-    return [key] if width == 1 else [f"{key}[{j}]" for j in range(1, width + 1)]
-
-
-def shape_for(terms: Iterable[Term], named: WorkingShape) -> WorkingShape:
-    """A shape that names the columns, with the products and factors that the terms need."""
-    higher: list[Monomial] = []
-    slots: dict[tuple[int, ...], list[Monomial]] = {}
-    for term in terms:
-        if len(term.monomial) > 1:
-            higher.append(term.monomial)
-        if term.categoricals:
-            slots.setdefault(tuple(sorted(term.categoricals)), []).append(term.monomial)
-    return replace(
-        named,
-        products=tuple(monomial for monomial in _with_divisors(higher) if len(monomial) > 1),
-        factors=tuple(Factor(members, _with_divisors(own)) for members, own in slots.items()),
-    )
-
-
-def _with_divisors(monomials: Iterable[Monomial]) -> tuple[Monomial, ...]:
-    found: set[Monomial] = set()
-    for monomial in monomials:
-        require_few(max(len(found), prod(n + 1 for n in Counter(monomial).values())))
-        found.update(divisor for divisor, _, _ in divisors(monomial))
-    return tuple(sorted(found, key=lambda monomial: (len(monomial), monomial)))
-
-
-def require_few(n_products: int) -> None:
-    if n_products > MAX_WIDTH:
-        raise DataError(
-            f"The degree or formula makes {n_products:,} terms or more, past the limit of "
-            f"{MAX_WIDTH:,}. Lower the degree, or use fewer features."
-        )

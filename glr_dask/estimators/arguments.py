@@ -11,8 +11,8 @@ import pandas as pd
 import scipy.sparse as sp
 from pandas.api.types import is_list_like
 
-from glr_dask.design.building import role_expression
 from glr_dask.design.design import Roles
+from glr_dask.design.lookup import role_expression
 from glr_dask.design.quoting import in_quotes
 from glr_dask.errors import DataError
 from glr_dask.matrix.levels import label

@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from glr_dask.design.design import Design, Roles, Term, shape_for
+from glr_dask.design.design import Design, Roles
 from glr_dask.design.encoding import Encoder
 from glr_dask.design.expressions import Call, Expression
 from glr_dask.design.quoting import in_quotes
+from glr_dask.design.terms import Term, shape_for
 from glr_dask.design.transforms.transform import Transform
 from glr_dask.errors import DataError, listing
 from glr_dask.execution.summing import add
@@ -231,19 +232,28 @@ def _all_gaps(name: str) -> DataError:
 
 def with_fills(design: Design, means: Mapping[str, float], gapped: Set[str]) -> Design:
     """Each column takes its mean, and one that had gaps gains the term `missing(column)`."""
-    fills, expressions = {**design.fills, **means}, dict(design.expressions)
-    variables, terms = list(design.shape.variables), list(design.terms)
-    for name, mean in means.items():
-        if np.isnan(mean):
-            raise _all_gaps(name)
-        if name in gapped and (key := indicator_name(name)) not in expressions:
-            expressions[key] = Expression(f"missing({in_quotes(name)})")
-            terms.append(Term((key,), (len(variables),)))
-            variables.append(key)
-    shape = shape_for(
-        [*terms, *design.instruments], replace(design.shape, variables=tuple(variables))
+    for name in (name for name, mean in means.items() if np.isnan(mean)):
+        raise _all_gaps(name)
+    indicators = {
+        indicator_name(name): Expression(f"missing({in_quotes(name)})")
+        for name in means
+        if name in gapped and indicator_name(name) not in design.expressions
+    }
+    first, variables = design.n_own_variables, design.shape.variables
+    terms = (*design.terms, *(Term((key,), (first + i,)) for i, key in enumerate(indicators)))
+    instruments = tuple(
+        Term(term.parts, tuple(v + len(indicators) * (v >= first) for v in term.monomial))
+        for term in design.instruments
     )
-    return replace(design, shape=shape, terms=tuple(terms), expressions=expressions, fills=fills)
+    named = replace(design.shape, variables=(*variables[:first], *indicators, *variables[first:]))
+    return replace(
+        design,
+        shape=shape_for([*terms, *instruments], named),
+        terms=terms,
+        instruments=instruments,
+        expressions={**design.expressions, **indicators},
+        fills={**design.fills, **means},
+    )
 
 
 def with_pools(design: Design, counts: Sequence[LevelCounts]) -> Design:

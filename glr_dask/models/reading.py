@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-from glr_dask.design.building import role_expression
 from glr_dask.design.design import Design, Roles, is_array
+from glr_dask.design.lookup import role_expression
 from glr_dask.errors import DataError
 from glr_dask.sources.source import Source, array_names
 
