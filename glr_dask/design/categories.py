@@ -65,6 +65,11 @@ def _close_integers(integers: np.ndarray) -> Coded | None:
 
 def _sorted(values: pa.Array) -> tuple[pa.Array, pa.Array]:
     """The distinct values in order, and the place of each value among them. Nulls have none."""
+    order = Texts(values).quick_order() if types.is_large_string(values.type) else None
+    if order is not None:
+        places = np.empty(len(order), np.int32)
+        places[order] = np.arange(len(order), dtype=np.int32)
+        return values.take(order), pa.array(places)
     ranks = pc.rank(values, tiebreaker="dense").to_numpy().astype(np.int32) - 1
     examples = np.empty(ranks.max(initial=-1) + 1, np.intp)
     examples[ranks] = np.arange(len(ranks))

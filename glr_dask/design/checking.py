@@ -49,7 +49,7 @@ class CheckedChunk:
     def require(self, name: str, values: np.ndarray, allowed: np.ndarray, rule: str) -> None:
         if not allowed.all():
             value = values[np.argmin(allowed)]
-            sign = "negative " if value < 0 else ""
+            sign = "negative " if -np.inf < value < 0 else ""
             self.refuse(
                 name, f"has the {sign}value {value:g}, but {rule}. Correct or filter those rows."
             )

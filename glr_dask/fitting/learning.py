@@ -99,10 +99,7 @@ def learn_terms(dataset: Dataset, frequencies: bool = False) -> None:
     encoder, design = dataset.encoder, dataset.design
     if not design.unlearnt:
         return
-    dataset.notes.append(
-        f"{listing(design.unlearnt)} learnt from all the rows first. Whenever that changes what "
-        "was learnt, a store must read every file again."
-    )
+    dataset.notes.append(f"{listing(design.unlearnt)} had to learn from all the rows first.")
     while design.unlearnt:
         lesson = _next_lesson(design, frequencies)
         decay = encoder.decay if lesson.means else None  # Only the means are weighted.

@@ -66,6 +66,16 @@ def search_texts(
 
 
 @compiled
+def leading_bytes(ends: Indices, data: Bytes, skip: int, out: OutIndices) -> None:
+    """The eight bytes of each text after the first `skip`, as a number that sorts as they do."""
+    for i in range(len(out)):
+        key = 0
+        for k in range(ends[i] + skip, ends[i] + skip + 8):
+            key = key << 8 | (int(data[k]) if k < ends[i + 1] else 0)
+        out[i] = key ^ (-1 << 63)
+
+
+@compiled
 def evaluate_pieces(
     x: Floats, breaks: Floats, first: Indices, coefficients: Floats3, out: OutFloats2
 ) -> None:

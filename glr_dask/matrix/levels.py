@@ -113,7 +113,7 @@ def same(left: Levels, right: Levels) -> bool:
 
 
 def union(left: Levels, right: Levels) -> Levels:
-    """In a type that keeps all the levels apart: text, if no type of number does."""
+    """In a type that keeps all the levels apart: Python's numbers, if none of NumPy's does."""
     if not len(right) or same(left, right):
         return left
     if not len(left):
@@ -123,8 +123,8 @@ def union(left: Levels, right: Levels) -> Levels:
         merged = np.concatenate([left, right], dtype=common, casting="unsafe")
         merged.sort(kind="stable")  # This merges two sorted runs in one sweep.
         return merged[np.r_[True, merged[1:] != merged[:-1]]]
-    if isinstance(left[0], tuple):
-        return as_levels({*left, *right})
+    if not isinstance(left[0], str) and not isinstance(right[0], str):
+        return as_levels({*left.tolist(), *right.tolist()})
     joined = _sorted_labels(left).union(_sorted_labels(right))
     return joined if Texts in (type(left), type(right)) else np.asarray(joined)
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from os.path import commonprefix
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from glr_dask.kernels.encoding import search_texts
+from glr_dask.kernels.encoding import leading_bytes, search_texts
 
 _FEW_LEVELS = 2_000  # Hashing so many anew for each chunk is cheap, and needs no compiled loop.
 
@@ -92,6 +93,19 @@ class Texts:
             return self
         order = np.insert(np.arange(len(self)), ~places[fresh], len(self) + fresh)
         return Texts(pa.concat_arrays([self.array, other.array]).take(order))
+
+    def quick_order(self) -> np.ndarray | None:
+        """The order that sorts many strings, if the eight bytes after a shared prefix decide it.
+
+        That is so for most codes and ids, and numbers sort several times as fast as strings.
+        """
+        if len(self) <= _FEW_LEVELS or self.array.null_count:
+            return None
+        extremes = [text.encode() for text in pc.min_max(self.array).as_py().values()]
+        keys = np.empty(len(self), np.int64)
+        leading_bytes(*self._buffers(), len(commonprefix(extremes)), keys)
+        order = np.argsort(keys)
+        return order if np.diff(keys.take(order)).all() else None
 
     def _search(self, values: Texts) -> np.ndarray:
         places = np.empty(len(values), np.int64)

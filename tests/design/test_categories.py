@@ -104,3 +104,11 @@ def test_text_is_found_and_merged_at_any_size(sizes):
     for asked in (values, values[::-1]):
         assert positions(Texts.of(asked), sliced).tolist() == [index.get(v, -1) for v in asked]
     assert union(Texts.of(values), sliced).tolist() == sorted({*values, *levels})
+
+
+@pytest.mark.parametrize("pattern", ["{:x}", "user_é{}", "{0}é{0}", "{0:.1}/a long middle/{0}"])
+def test_many_strings_are_sorted_as_python_sorts_them(pattern):
+    numbers = np.random.default_rng(0).integers(10**5, size=3_000).tolist()
+    rows = [pattern.format(n if pattern == "{:x}" else str(n)) for n in numbers]
+    rows += ["", "é", "é\0"] if pattern == "{0}é{0}" else ["é"] if pattern == "{:x}" else []
+    assert values_of(pa.array(rows)) == rows

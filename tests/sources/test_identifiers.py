@@ -109,3 +109,28 @@ def test_a_column_may_not_take_the_name_of_a_term():
     frame = sample_frame().assign(Intercept=1.0)
     with pytest.raises(glr.DataError, match="Two terms .* 'Intercept'"):
         glr.LinearRegression(features=["Intercept", "a"]).fit(frame, "y")
+
+
+def test_ids_of_every_number_type_stay_apart_across_files(tmp_path):
+    pairs = [
+        np.array([-1, 2**62 + 1]),
+        np.array([2**63 + 1, 2**63 + 2], np.uint64),
+        np.array([1.0, 2.0]),
+        np.array([Decimal(2**62 + 2), Decimal(2**62 + 3)]),
+    ]
+    for i, pair in enumerate(pairs):
+        table = pa.table(sample_frame(600, i)[["a", "y"]])
+        pq.write_table(
+            table.append_column("k", pa.array(np.tile(pair, 300))), tmp_path / f"{i}.parquet"
+        )
+    ids = sorted(int(value) for pair in pairs for value in pair)
+    model = glr.LinearRegression(features=["k"], categorical=["k"], fit_intercept=False)
+    assert model.fit(tmp_path, "y").terms_ == [f"k[{value}]" for value in ids]
+    for solver in ("normal", "newton"):
+        groups = glr.PerGroup(glr.LinearRegression(features=[], solver=solver), "k").fit(
+            tmp_path, "y"
+        )
+        assert groups.coefficients_.index.tolist() == ids
+        assert_allclose(groups.predict(tmp_path).compute(), model.predict(tmp_path).compute())
+    assert glr.LinearRegression().fit(tmp_path, "y", cluster="k").model_.covariance.df == 7
+    assert glr.LassoCV(alphas=2).fit(tmp_path, "y", folds="k").cv_deviance_.shape == (2, 8)
