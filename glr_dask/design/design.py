@@ -13,6 +13,7 @@ from glr_dask.design.categories import typed
 from glr_dask.design.expressions import Expression
 from glr_dask.design.quoting import in_quotes
 from glr_dask.design.terms import Term, column_names, shape_for
+from glr_dask.design.transforms.bands import Bands
 from glr_dask.design.transforms.splines import Spline
 from glr_dask.matrix.layout import WorkingShape
 from glr_dask.matrix.levels import Levels, labels, positions, searchable
@@ -177,10 +178,13 @@ class Design:
 
     @property
     def awaiting_fills(self) -> list[str]:
-        """The columns that variables are made from, and whose mean is yet to be learnt."""
+        """The columns that variables and bands are made from, whose mean is yet to be learnt."""
         if self.missing != "impute":
             return []
-        numbers = self._inputs_by_use(self.shape.variables, ()).numbers
+        banded = [
+            key for key, each in self.expressions.items() if isinstance(each.transform, Bands)
+        ]
+        numbers = self._inputs_by_use(self.shape.variables, banded).numbers
         return [name for name in numbers if name in self.features and name not in self.fills]
 
     @property

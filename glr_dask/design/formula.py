@@ -21,7 +21,6 @@ _MAX_EXPANSION = 50_000
 Product = list[str | Expression]
 """A term's factors, each a column's name or an expression. The intercept has none."""
 
-_TEXT_OR_SIGN = re.compile(rf"{TEXT}|[][(){{}}|~]")
 _FORM = "'target ~ terms', with perhaps '| effects' and then '| endogenous ~ instruments'"
 
 
@@ -40,9 +39,10 @@ class Formula:
 def parse_formula(text: str) -> Formula:
     if not isinstance(text, str) or len(text) > _MAX_LENGTH:
         raise ValueError(f"formula must be a string of up to {_MAX_LENGTH:,} characters.")
-    # Inside a function, formulaic trips over some quoted names, and confuses similar ones.
+    # Inside a function, formulaic trips over some quoted names and texts, so it gets stand-ins.
     plain, quoted = without_quotes(text)
-    if "`" in re.sub(TEXT, "", plain):
+    plain = re.sub(TEXT, lambda match: f"'text{match[0].encode().hex()}'", plain)
+    if "`" in plain:
         raise ValueError(f"The formula {text[:200]!r} has a back quote that is never closed.")
     signs, pieces = _split(plain)
     if signs not in ("~", "~|", "~|~", "~||~") or not all(map(str.strip, pieces)):
@@ -73,7 +73,7 @@ def parse_formula(text: str) -> Formula:
 def _split(plain: str) -> tuple[str, list[str]]:
     """The signs `~` and `|` that stand outside all brackets, and the pieces between them."""
     depth, places = 0, []
-    for match in _TEXT_OR_SIGN.finditer(plain):
+    for match in re.finditer(r"[][(){}|~]", plain):
         depth += (match[0] in "([{") - (match[0] in ")]}")
         if match[0] in "~|" and not depth:
             places.append(match.start())
@@ -93,7 +93,7 @@ def _products(piece: str, intercept: bool, text: str, quoted: dict[str, str]) ->
         codes = [token.token for token in tokenize(piece) if token.kind is Token.Kind.PYTHON]
     # Even its parser may pass code to eval, so it gets only code that is allowed.
     for code in codes:
-        Expression(with_quotes(code, quoted))
+        Expression(_restored(code, quoted))
     with _parsing(text, quoted):
         explodes = _expansion(parser.get_ast(piece)) > _MAX_EXPANSION
         parsed: Any = None if explodes else Parsed(piece, _parser=parser)
@@ -103,6 +103,12 @@ def _products(piece: str, intercept: bool, text: str, quoted: dict[str, str]) ->
             "Write fewer interactions."
         )
     return [_factors(term, quoted) for term in parsed]
+
+
+def _restored(code: str, quoted: dict[str, str]) -> str:
+    """With the names and the texts as they were typed."""
+    named = with_quotes(code, quoted)
+    return re.sub("'text([0-9a-f]+)'", lambda match: bytes.fromhex(match[1]).decode(), named)
 
 
 def _absorbed_column(factor: str | Expression) -> str:
@@ -135,7 +141,7 @@ def _parsing(text: str, quoted: dict[str, str]) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # On odd input the parser raises more kinds than its own.
-        reason = with_quotes(str(error).split("\n")[0], quoted)
+        reason = _restored(str(error).split("\n")[0], quoted)
         raise ValueError(f"The formula {text[:200]!r} cannot be parsed: {reason}") from None
 
 
@@ -145,7 +151,7 @@ def _factors(term: Any, quoted: dict[str, str]) -> Product:
     factors: Product = [
         quoted.get(factor.expr, factor.expr)
         if factor.eval_method.value == "lookup"
-        else Expression(with_quotes(factor.expr, quoted))
+        else Expression(_restored(factor.expr, quoted))
         for factor in term.factors
     ]
     for factor in factors:

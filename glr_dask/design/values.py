@@ -76,7 +76,7 @@ class RowValues:
         return stack
 
     def _copy(self, name: str, out: np.ndarray) -> None:
-        """A gap stays NaN while the column's mean is being learnt, or if only bands need it."""
+        """A gap stays NaN while the column's mean is being learnt, or if only `C()` needs it."""
         values = self.checked.numbers[name]
         if self.rows is not None and values.dtype == out.dtype:
             values.take(self.rows, out=out, mode="clip")  # This mode needs no buffer.
@@ -121,6 +121,5 @@ class RowValues:
             self.checked.require_exact(name, values)
             return to_categories(values).filled(MISSING)
         levels = Texts.of(sorted(expression.bands))
-        places = np.r_[levels.positions(Texts.of(expression.bands)), -1].astype(np.int32)
-        bands = np.nan_to_num(values, nan=-1).astype(np.intp)
-        return Coded(levels, places.take(bands)).filled(MISSING)
+        places = levels.positions(Texts.of(expression.bands)).astype(np.int32)
+        return Coded(levels, places.take(values.astype(np.intp)))

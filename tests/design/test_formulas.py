@@ -1,5 +1,6 @@
 """Formulas against statsmodels, and what they refuse."""
 
+import json
 import random
 import re
 
@@ -105,6 +106,14 @@ def test_similar_quoted_names_stay_apart(frame):
     model = glr.LinearRegression(formula="y ~ I(`x y` - 2 * `x.y` + x_y)").fit(odd)
     assert model.terms_ == ["I(`x y` - 2 * `x.y` + x_y)"]
     assert_allclose(model.predict(odd), smf.ols("y ~ I(a - 2 * b + size)", frame).fit().predict())
+
+
+@pytest.mark.parametrize("text", ["(18, 25]", "a | b ~ `c", "O'Neil", 'say "é\\'])
+def test_any_text_can_be_compared(frame, text):
+    term = f"I(c == {json.dumps(text)})"
+    model = glr.LinearRegression(formula=f"y ~ {term}").fit(frame.replace({"west": text}))
+    assert model.terms_ == [term]
+    assert_allclose(model.coef_, smf.ols("y ~ I(c == 'west')", frame).fit().params.iloc[1])
 
 
 def test_a_comparison_does_not_hide_a_missing_value(frame):

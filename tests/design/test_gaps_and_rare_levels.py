@@ -110,6 +110,7 @@ def test_expressions_see_the_filled_column(frame):
     )
     expected = smf.ols("y ~ I(a**2) + np.exp(a) + no_a + C(n) + C(k) + c", done).fit()
     assert_allclose(model.predict(used), expected.fittedvalues)
+    assert model.terms_[-2:] == ["missing(a)", "missing(n)"]
 
 
 def test_a_gap_in_a_category_that_had_none_follows_unseen(frame):
