@@ -185,7 +185,8 @@ class Design:
             key for key, each in self.expressions.items() if isinstance(each.transform, Bands)
         ]
         numbers = self._inputs_by_use(self.shape.variables, banded).numbers
-        return [name for name in numbers if name in self.features and name not in self.fills]
+        waiting = set(self.features).difference(self.fills)
+        return [name for name in numbers if name in waiting]
 
     @property
     def unlearnt(self) -> list[str]:
