@@ -31,8 +31,8 @@ class Destination:
     def __post_init__(self) -> None:
         if hidden := [key for key in self.keys if key.startswith(("_", "."))]:
             raise ValueError(
-                f"partition_by names {listing(hidden)}, but readers skip a folder whose name starts "
-                "with _ or a dot. Rename the column."
+                f"partition_by names {listing(hidden)}, but readers skip a folder whose name "
+                "starts with _ or a dot. Rename the column."
             )
 
     @property
