@@ -7,10 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from glr_dask.design.design import Design
+from glr_dask.fitting.absorbing import AbsorbedLeastSquares
 from glr_dask.fitting.bulk import BulkClosedForm, BulkSteps
 from glr_dask.fitting.closed_form import ClosedForm
 from glr_dask.fitting.combinations import Feature, refusal
 from glr_dask.fitting.head_start import HeadStart
+from glr_dask.fitting.instruments import TwoStage
 from glr_dask.fitting.method import Method
 from glr_dask.fitting.options import Options
 from glr_dask.fitting.pooled import PooledSteps
@@ -24,6 +26,10 @@ def methods_for(design: Design, options: Options, features: Set[Feature]) -> lis
     """Levels are known only once rows are read, so a method may fail and leave it to the next."""
     if options.method is not None:
         return [options.method(design, options)]
+    if Feature.INSTRUMENTS in features:
+        return [TwoStage(design, options)]
+    if Feature.EFFECTS in features:
+        return [AbsorbedLeastSquares(design, options)]
     solvers = [options.solver]
     if options.solver == "auto":
         solvers = ["normal" if options.family.least_squares else "newton"]

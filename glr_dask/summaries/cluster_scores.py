@@ -13,10 +13,9 @@ from glr_dask.kernels.effects import add_columns
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.joint_levels import JointLevels, zero_sums
 from glr_dask.matrix.levels import Coded
+from glr_dask.summaries.effect_sums import NO_COLUMNS
 from glr_dask.summaries.questions import Question
 from glr_dask.summaries.scores import RowScores, ScoreProducts, ScoreQuestion, Scores
-
-_NO_COLUMNS = np.empty((0, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +41,7 @@ class ClusterScores:
         rows, slopes = scores.columns, scores.block.weighted(scores.slopes)
         columns = np.ascontiguousarray(rows.dense)
         for sums, slope in zip(self.dense, slopes, strict=True):
-            add_columns(sums, codes, columns, np.ascontiguousarray(slope), _NO_COLUMNS)
+            add_columns(sums, codes, columns, np.ascontiguousarray(slope), NO_COLUMNS)
         if len(columns) == rows.layout.width:
             return self
         others = rows.other_columns()

@@ -33,10 +33,19 @@ ByLevel: TypeAlias = tuple[np.ndarray, ...]
 _TILE_CELLS = 1 << 18
 
 
-def own_levels(members: Members, block: DesignBlock) -> list[tuple[JointLevels, np.ndarray]]:
+def _own_levels(members: Members, block: DesignBlock) -> list[tuple[JointLevels, np.ndarray]]:
     """Each effect's levels in one block, and the rows' codes among them."""
     columns = (*block.effects, *block.categories)
     return [JointLevels.of([columns[c] for c in own]) for own in members]
+
+
+def with_own_levels(
+    members: Members, block: DesignBlock
+) -> tuple[tuple[JointLevels, ...], DesignBlock]:
+    """For the first pass: the block's own levels, and the block placed among those."""
+    found = _own_levels(members, block)
+    effects = tuple(Coded(np.arange(len(levels)), codes) for levels, codes in found)
+    return tuple(levels for levels, _ in found), replace(block, effects=effects)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +62,7 @@ class EffectLevels:
     def placed(self, block: DesignBlock) -> DesignBlock:
         """The block with a column for each effect, whose levels are ascending places among ours."""
         effects = []
-        for (own, codes), whole in zip(own_levels(self.members, block), self.levels, strict=True):
+        for (own, codes), whole in zip(_own_levels(self.members, block), self.levels, strict=True):
             places = own.places_in(whole).astype(np.int64)
             if places.min() < 0:
                 raise ChangingRowsError
@@ -139,10 +148,8 @@ def demeaned(block: DesignBlock, layout: WorkingLayout, means: ByLevel) -> Worki
     return rows
 
 
-def demeaned_tiles(
-    block: DesignBlock, layout: WorkingLayout, means: ByLevel
-) -> Iterator[DesignBlock]:
+def demeaned_tiles(block: DesignBlock, layout: WorkingLayout) -> Iterator[DesignBlock]:
     """Pieces that are small enough for `demeaned`, which makes every column dense."""
-    if not means or layout.width == layout.shape.n_dense:
+    if layout.width == layout.shape.n_dense:
         return dense_tiles(block, layout)
     return block.tiles(max(_TILE_CELLS // layout.width, 2048))

@@ -42,7 +42,7 @@ class Scorer:
     def tiles(self, block: DesignBlock) -> Iterator[RowScores]:
         layout = self.likelihood.layout
         if self.means:
-            return map(self._scores, demeaned_tiles(block, layout, self.means))
+            return map(self._scores, demeaned_tiles(block, layout))
         return map(self._scores, cache_tiles(block, layout))
 
     def _scores(self, block: DesignBlock) -> RowScores:

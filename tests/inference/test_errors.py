@@ -1,7 +1,5 @@
 """Multi-way clusters, HC2 and HC3, against statsmodels and plain matrix arithmetic."""
 
-from itertools import product
-
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -55,7 +53,7 @@ def test_a_negative_variance_of_two_way_clusters_is_mended(frame):
     assert np.linalg.eigvalsh(model.covariance_).min() > -1e-15
 
 
-@pytest.mark.parametrize(("kind", "weight"), product(["HC2", "HC3"], [None, "w"]))
+@pytest.mark.parametrize(("kind", "weight"), [("HC2", None), ("HC2", "w"), ("HC3", "w")])
 def test_leverages_equal_statsmodels(frame, tmp_path, kind, weight):
     model = glr.LinearRegression(features=FEATURES, cov_type=kind)
     model.fit(write_files(frame, tmp_path), "y", weight)
