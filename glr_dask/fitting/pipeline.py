@@ -50,8 +50,8 @@ def fit_model(dataset: Dataset, options: Options, split: Split, start: WarmStart
     features = features_of(dataset.design, options) | split.features
     require_combination(features)
     if features <= _PLAIN and (moments := learn_from_sums(dataset, options)):
-        method = ClosedForm(dataset.design, replace(options, solver="normal"))
-        return _outcome(method, {None: moments}, dataset, split, None)
+        closed_form = ClosedForm(dataset.design, replace(options, solver="normal"))
+        return _outcome(closed_form, {None: moments}, dataset, split, None)
     learn_terms(dataset, options.frequency)
     weigh_by_age(dataset)
     if Feature.BALANCED in features:
