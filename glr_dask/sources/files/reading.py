@@ -101,7 +101,7 @@ class Reader:
                 wanted, is_checked = self._selection(layout), False
             sections, deleted = [], None
             if opened.contents.has_rows:
-                is_checked = is_checked or self._require_expected(opened)
+                is_checked = is_checked or self._require_columns(opened, layout)
                 part = wanted
                 if piece.count > 1:
                     part = replace(wanted, index=piece.index, count=piece.count)
@@ -127,7 +127,13 @@ class Reader:
             self.request.batch_rows,
         )
 
-    def _require_expected(self, opened: Opened) -> bool:
+    def _require_columns(self, opened: Opened, layout: Layout) -> bool:
+        is_guess = not opened.contents.has_types  # Its header may not be what it was taken for.
+        if is_guess and not layout.stored and set(self.request.columns) - layout.keys.keys():
+            raise DataError(
+                f"{opened.file.url} has none of the columns in use, only "
+                f"{listing(opened.contents.columns)}. Correct its header, or move it away."
+            )
         if self.expected is not None:
             columns, model = self.expected
             own = opened.column_counts()

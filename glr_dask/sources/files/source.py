@@ -147,11 +147,11 @@ class FileSource(Source):
             found, as_category = opened.names.find(name, self._twins), name in categories
             if found is not None and found not in opened.stored:
                 return self.key_types[found].for_keeping(as_category)
-            own = self._type_in(opened, name, as_category)
-            if opened.contents.has_types or own == pa.null():
-                return own
-            whole = self.column_type(name, as_category)
-            return whole if kind_of(whole) is Kind.TEXT else own
+            if opened.contents.has_types:
+                return self._type_in(opened, name, as_category)
+            whole = self.column_type(name, as_category)  # Text is read as the whole input's type.
+            may_widen = pa.types.is_integer(whole) or pa.types.is_date(whole)
+            return self._type_in(opened, name, False) if may_widen else whole
 
         def types_in(file: File) -> tuple[pa.DataType, ...]:
             opened = Opened(file)

@@ -18,7 +18,7 @@ from glr_dask.errors import DataError
 from glr_dask.sources.columns import loose
 from glr_dask.sources.files.file import File
 from glr_dask.sources.files.formats import spelling
-from glr_dask.sources.files.formats.dialect import find_header
+from glr_dask.sources.files.formats.dialect import Malformed, find_header
 from glr_dask.sources.files.formats.lines import Block, Lines
 
 
@@ -34,7 +34,10 @@ class Csv(Lines):
             raise self.wrong_encoding() from None
         if "\0" in head[:4]:  # UTF-16 with no mark.
             raise self.wrong_encoding()
-        self.header = find_header(head, file.options.separator)
+        try:
+            self.header = find_header(head, file.options.separator)
+        except Malformed as error:
+            raise DataError(f"{file.url} {error}") from None
         self.dialect = self.header.dialect
         self.first_row += len(head[: self.header.end].encode())
         self.columns = [name or f"column{i}" for i, name in enumerate(self.header.names)]

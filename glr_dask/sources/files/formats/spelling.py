@@ -14,6 +14,7 @@ MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "nan",
 """Among numbers and dates. In a column of text, NA may be Namibia."""
 
 _CODE = r"^[-+]?0[0-9xX][0-9A-Fa-f]*$"
+_CODE_IF_CATEGORY = r"^0\d|^\d+[eE]\d+$"
 _DECIMALS = r"\d[.,]\d"
 _AMOUNT = r"^[-+−(]?\p{Sc}? ?[-−]?\p{Nd}[\p{Nd}.,'’\p{Zs}]*(\)|-|\p{Zs}?[%\p{Sc}]|\p{Zs}\S{1,4})?$"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -51,7 +52,7 @@ def type_spelt(texts: pa.Array, decimal: str, as_category: bool) -> pa.DataType:
     values = present(texts).drop_null().unique()
     if not len(values):
         return pa.null()
-    if len(_matching(values, _CODE)):
+    if len(_matching(values, f"{_CODE}|{_CODE_IF_CATEGORY}" if as_category else _CODE)):
         return pa.string()
     with suppress(Misspelt):
         numbers = to_numbers(values, decimal)

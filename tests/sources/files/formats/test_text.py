@@ -106,6 +106,35 @@ def test_quoted_line_breaks_wherever_a_block_ends(notes, order, quoting, block, 
         assert read_columns(path, "note", "row") == rows[["note", "row"]].to_dict("list")
 
 
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("y,n\n1,'tis\n2,boys'\n", ["'tis", "boys'"]),
+        ("'n','y'\n'a,b',1\n'c',2\n", ["a,b", "c"]),
+        ('n,y\n5" pipe,1\n6" pipe,2\n', ['5" pipe', '6" pipe']),
+        ('n,y\n"C:\\a\\",1\n', ["C:\\a\\"]),
+        ("n,y\n#1,1\nb,2\n", ["#1", "b"]),
+        (",n,y\nMazda,a,b\nFord,c,d\n", ["a", "c"]),
+        ("n;y;z\na;1,5;2,5\nb;3,5;4,5\n", ["a", "b"]),
+        ("n;a, kg;b, m\na;1,5;2,5\nb;3,5;4,5\n", ["a", "b"]),
+        ("Exported,2026-01-01\nBy,me\n\nn,b,y\na,2,3\nb,5,6\n", ["a", "b"]),
+        ("n,2025,2026\na,1,2\n", ["a"]),
+    ],
+)
+def test_files_that_mislead_a_sniffer(content, expected, tmp_path):
+    assert read_columns(put(tmp_path / "rows.csv", content), "n") == {"n": expected}
+
+
+@pytest.mark.parametrize(
+    "content", ["1,2\n3,4\n", "y\n1,5\n2,5\n", "a,y\n1,2\na,y,z\n1,2,3\n4,5,6\n", "n,k\nx,2\n"]
+)
+def test_a_file_without_the_header_is_not_dropped(content, tmp_path):
+    put(tmp_path / "0.csv", TEXT)
+    put(tmp_path / "1.csv", content)
+    with pytest.raises(glr.DataError, match="1.csv .*header"):
+        glr.LinearRegression(features=["a"], missing="drop").fit(tmp_path, "y")
+
+
 def test_quotes_as_spark_escapes_them(any_size, tmp_path):
     path = put(tmp_path / "rows.csv", "note,x\n" + '"a \\"b\\", c",1\nplain,2\n' * 300)
     assert read_columns(path, "note") == {"note": ['a "b", c', "plain"] * 300}
