@@ -14,7 +14,7 @@ from glr_dask.estimators.generalised import GLM, LogisticRegression
 from glr_dask.estimators.per_group import PerGroup
 from glr_dask.estimators.robust import HuberRegression, QuantileRegression
 from glr_dask.fitting.statistics import Statistics
-from glr_dask.sources.files.parquet import scan_parquet
+from glr_dask.sources.files.scan import scan_parquet
 
 __all__ = [
     "GLM",

@@ -27,7 +27,7 @@ from glr_dask.summaries.questions import Key, Solver
 from glr_dask.summaries.sample import N_DIRECTIONS, DrawSample, Leverage
 
 _SAMPLE_CELLS = 8_000_000  # 64 MB for a sample; many quantiles share four times that.
-_FEW_ROWS = 25_000  # A smaller sample would save no time worth a pass.
+_FEW_ROWS = 20_000  # A smaller sample would save no time worth a pass.
 _ROWS_A_TERM = 500
 
 
@@ -77,7 +77,7 @@ class Sampled(Method[Moments]):
     def _sample_size(self, n_rows: int, width: int) -> int:
         """Portnoy and Koenker's (rows x terms)^⅔, within the memory that a sample may take."""
         least = _ROWS_A_TERM * width + (0 if self.design.roles.keys else _FEW_ROWS)
-        return min(max(int(0.5 * (n_rows * width) ** (2 / 3)), least), self._largest(width))
+        return min(max(int(0.35 * (n_rows * width) ** (2 / 3)), least), self._largest(width))
 
     def _largest(self, width: int, n_samples: int = 1) -> int:
         return max(int(_SAMPLE_CELLS * min(1, 4 / n_samples)) // self._cells_a_row, 50 * width)

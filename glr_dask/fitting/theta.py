@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +42,10 @@ class EstimatedTheta(Steps):
         change, converged = np.inf, False
         for _ in range(self.options.max_iter or _MAX_ROUNDS):
             asked = _question(setup, point)
-            solvers = [improve_theta(asked), _ROUGH.descend(setup.problem, point)]
+            solvers: list[Solver[Any]] = [
+                improve_theta(asked),
+                _ROUGH.descend(setup.problem, point),
+            ]
             if setup.problem.intercept:
                 solvers.append(_ROUGH.descend(setup.null, setup.null_start))
             theta, solution, *null = yield from together(solvers)
@@ -51,9 +55,8 @@ class EstimatedTheta(Steps):
             earlier, change = change, abs(np.log(theta / asked.theta))
             if converged := bool(change <= max(self.options.tol, 1e-10) and earlier < 1e-2):
                 break
-        fit, sums = yield from together(
-            [descend_with_null(setup, point), ask(_question(setup, point))]
-        )
+        solvers = [descend_with_null(setup, point), ask(_question(setup, point))]
+        fit, sums = yield from together(solvers)
         fit = replace(fit, likelihood_term=sums.term, converged=fit.converged and converged)
         return with_penalty(fit, self.options)
 

@@ -63,7 +63,7 @@ class QuantileSolver:
                     return QuantileSolution(end.point, verdict, iteration, True)
             if iteration < self.max_iter:
                 draw = draw.grown() if iteration > _USUAL_ROUNDS else draw
-                plane, band = small.plane(outcome.point), small.band(outcome, draw)
+                plane, band = small.plane(outcome.point), small.band(guess, outcome, draw)
                 question = FindNeighbours(draw, self.quantile, plane, band, iteration)
                 small = small.next(outcome.point, (yield from ask(question)), self.problem)
         verdict = yield from ask(self._judge(small, outcome))

@@ -11,9 +11,10 @@ from glr_dask.errors import DataError
 from glr_dask.solvers.columns import Columns
 from glr_dask.solvers.interior_point import Minimum, Program, typical_size
 from glr_dask.solvers.problem import Problem
-from glr_dask.summaries.neighbours import FAR_SHARE, Neighbours, Plane
+from glr_dask.summaries.neighbours import FAR_SHARE, Band, Neighbours, Plane
 from glr_dask.summaries.sample import N_DIRECTIONS, DrawSample, Sample, squared_lengths
 
+_REACH = 3.0  # How many of its standard errors a plane may still move.
 _JITTER = 1e-7  # As a share of a typical residual.
 _ROUNDING = 1e-12  # The same for the error of a solve.
 
@@ -120,19 +121,25 @@ class SmallProblem:
         floor = max(_ROUNDING * max(size, typical_size(self.residuals)), 10 * self.jitter)
         return Outcome(point, residuals, typical_size(residuals, floor) or self.jitter, size)
 
-    def band(self, outcome: Outcome, draw: DrawSample) -> np.ndarray:
-        """Directions in which the new plane is unsure, scaled so that the next sample fits."""
+    def band(self, guess: Minimum, outcome: Outcome, draw: DrawSample) -> Band:
+        """Where the new plane is unsure, at the density that fills the next sample."""
         distances = np.abs(outcome.residuals + self.noise)
-        directions = self._errors(distances, draw)
-        lengths = np.sqrt(squared_lengths(self.columns.rows, directions))
-        distances /= lengths.clip(1e-150) * draw.heaviness(self.sample.block)
-        order = np.argsort(distances)[draw.leverage.rank :]  # The plane passes through the first.
-        distances, counts = distances[order].clip(1e-150), 1 / self.sample.chance[order]
-        # Summed from the far end, or the nearest rows' digits would swamp the others'.
-        beyond = np.cumsum((counts / distances)[::-1])[::-1]
-        sizes = np.cumsum(counts) - counts + distances * beyond
-        wanted = (1 - FAR_SHARE) * draw.size
-        return directions * np.interp(wanted, np.r_[0, sizes], np.r_[0, distances])
+        band = Band(self._errors(distances, draw) * _REACH * self._noise_left(guess))
+        priority = band.priority(self.columns.rows, distances) * draw.heaviness(self.sample.block)
+        order = np.argsort(-priority)[draw.leverage.rank :]  # The plane passes through the first.
+        priority, counts = priority[order].clip(1e-100), 1 / self.sample.chance[order]
+        # The sample's size at each density that makes one more row certain.
+        sizes = np.cumsum(counts) - counts + np.cumsum((counts * priority)[::-1])[::-1] / priority
+        density = np.interp((1 - FAR_SHARE) * draw.size, np.r_[0, sizes], np.r_[0, 1 / priority])
+        return replace(band, density=float(density))
+
+    def _noise_left(self, guess: Minimum) -> float:
+        """The guess's error, as a share of a plain sample's: only rows that crossed add to it."""
+        if self.sides is None or np.isnan(guess.share_above).any():
+            return 1.0
+        variances = self.sample.weight**2 * (1 - self.sample.chance)
+        crossed = variances @ np.abs(guess.share_above - (self.sides > 0))
+        return max(np.sqrt(crossed / (self.sample.weight**2 @ self.sides**2)), 1e-6)
 
     def _errors(self, distances: np.ndarray, draw: DrawSample) -> np.ndarray:
         """Random draws of the plane's error, from a kernel sandwich.

@@ -43,6 +43,23 @@ class Plane:
 
 
 @dataclass(frozen=True, eq=False)
+class Band:
+    """How far a plane may still move at each row: the row's length along some `directions`.
+
+    Within that reach a row's chance to be kept is `density` x reach / distance. Beyond it, the
+    chance falls with the square of the distance.
+    """
+
+    directions: np.ndarray
+    density: float = 1.0
+
+    @np.errstate(all="ignore")
+    def priority(self, rows: WorkingMatrix, residuals: np.ndarray) -> np.ndarray:
+        nearness = np.sqrt(squared_lengths(rows, self.directions)) / np.abs(residuals)
+        return np.fmin(self.density * nearness * np.minimum(nearness, 1.0), 1e100)
+
+
+@dataclass(frozen=True, eq=False)
 class Neighbours:
     """`pull` is minus the loss's gradient over all rows.
 
@@ -58,15 +75,12 @@ class Neighbours:
 
 @dataclass(frozen=True, eq=False)
 class FindNeighbours(Question[Neighbours]):
-    """A row is certain to be kept if its residual is within its length along `band`.
-
-    At twice that distance it has half the chance, and so on.
-    """
+    """Sum the pull at a plane, and sample the rows: most by the band, and some by leverage."""
 
     draw: DrawSample
     quantile: float
     plane: Plane
-    band: np.ndarray
+    band: Band
     seed: int
 
     name = "neighbours"
@@ -81,11 +95,9 @@ class FindNeighbours(Question[Neighbours]):
         residuals, noise = self.plane.residuals(block, rows), self.plane.noise(block)
         jittered = residuals + noise
         pulls = block.weighted(quantile - (jittered <= 0))
-        with np.errstate(all="ignore"):
-            near = np.sqrt(squared_lengths(rows, self.band)) / np.abs(jittered)
-        near *= self.draw.heaviness(block)
+        near = self.band.priority(rows, jittered) * self.draw.heaviness(block)
         each = FAR_SHARE * self.draw.size / (2 * quantile * (1 - quantile) * leverage.rank)
-        priority = np.fmax(near, each * np.abs(pulls) * leverage.of(rows)).clip(max=1e9)
+        priority = np.maximum(near, np.abs(pulls) * (each * leverage.of(rows)))
         sample = Sample.of(block, (residuals, noise), priority, self.draw.limit, self.seed)
         return Neighbours(sample, rows.transposed_times(pulls[None])[0])
 
