@@ -49,6 +49,11 @@ class StoredDataset(Dataset):
             encoder = replace(encoder, decay=replace(encoder.decay, newest=None))
         files = _FileByFile(self, question, Recipe.of(question.name, recipe, encoder, source))
         found = files.total() or Counted(Tally(), None)
+        if self._entries_used and (again := files.read - self.files_read):
+            self.notes.append(
+                f"{len(again):,} unchanged files were read again, because what the fit learns "
+                "from all the rows has changed."
+            )
         self.files_read |= files.read
         self.n_passes += len(files.read) == len(source.pieces)
         self.note_rows(found.tally)

@@ -70,6 +70,7 @@ def test_other_families_and_a_column_of_numbers():
         (glr.LassoCV(**ABC, alphas=4), "y", {"folds": "label"}, False),
         (glr.PerGroup(glr.LinearRegression(features=["a"]), "c"), "y", {}, False),
         (glr.PerGroup(glr.LinearRegression(**ABC), "label"), "y", {}, False),
+        (glr.LinearRegression(features=["a"], absorb=["c"]), "y", {}, True),
         (glr.GLM("poisson", **ABC, tol=1e-9), "count", {}, True),
     ],
 )

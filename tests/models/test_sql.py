@@ -87,7 +87,7 @@ def each_row(method, frame):
 
 
 def check(model, frame=NEW):
-    is_classifier = hasattr(model, "classes_")
+    is_classifier = model.model_.classes is not None
     expected = each_row(model.predict_proba if is_classifier else model.predict, frame)
     width = max(np.size(row) for row in expected)
     expected = np.array([np.full(width, np.nan) if r is None else np.ravel(r) for r in expected])
@@ -156,6 +156,9 @@ ABC = {"features": ["a", "b", "c"], "missing": "drop", "unseen": "nan"}
         (glr.LinearRegression(features=[]), "y", {}),
         (glr.LinearRegression(**ABC, fit_intercept=False), ["y", "amount"], {"offset": "half"}),
         (glr.QuantileRegression([0.2, 0.8], **ABC), "y", {}),
+        (glr.LinearRegression(formula="y + amount ~ a | c + k:flag", missing="drop"), None, {}),
+        (glr.LinearRegression(**ABC | {"unseen": "zero"}, absorb=[ODD_NAME, "day:half"]), "y", {}),
+        (glr.LinearRegression(formula="y ~ half | c | a ~ b", missing="impute"), None, {}),
         (glr.HuberRegression(**ABC), "y", {}),
         (glr.Lasso(9.0, **ABC), "y", {}),
         (glr.LogitLinearRegression(**ABC), "share", {}),
@@ -191,7 +194,9 @@ def test_many_levels_are_tables(monkeypatch):
     monkeypatch.setattr(query, "MAX_BRANCHES", 2)
     formula = f"y ~ a * c + `{ODD_NAME}` + cut(b, [4, 5, 6])"
     estimator = glr.Ridge(formula=formula, unseen="zero", missing="impute")
-    for model in (fitted(glr.PerGroup(estimator, ["flag", "k"])), fitted(estimator)):
+    absorbing = glr.LinearRegression(formula="y ~ a | c:k + day", unseen="zero", missing="impute")
+    for each in (glr.PerGroup(estimator, ["flag", "k"]), estimator, absorbing):
+        model = fitted(each, rows=with_gaps(TRAIN) if each is absorbing else TRAIN)
         assert "JOIN" in model.to_sql("t")
         check(model)
 

@@ -88,6 +88,22 @@ def models():
             glr.PerGroup(glr.LogisticRegression(features=["w"]), "day"),
             {"y": "label"},
         ),
+    } | (models_since_version_2() if documents.VERSIONS["model"] > 1 else {})
+
+
+def models_since_version_2():
+    learnt = "y ~ bs(a, df=4) + poly(w, 2) + qcut(b, 3) + scale(gappy) + c"
+    return {
+        "learnt": (glr.Ridge(formula=learnt, missing="impute", min_count=25), {}),
+        "effects": (glr.LinearRegression(formula="y ~ a | k + c:flag"), {"cluster": ["k", "b"]}),
+        "instruments": (glr.LinearRegression(formula="y ~ w | c | a ~ share"), {}),
+        "exposure": (
+            glr.GLM("poisson", **AC, half_life=("day", "1d")),
+            {"y": "count", "exposure": "w"},
+        ),
+        "quantiles": (glr.QuantileRegression([0.25, 0.75], **AC), {"y": "y"}),
+        "huber": (glr.HuberRegression(**AC), {"y": "y"}),
+        "dates": (glr.LogisticRegression(features=["a"]), {"y": "day"}),
     }
 
 
@@ -148,14 +164,15 @@ def observed(model, X):
     numbers = {name: getattr(model, name) for name in FIGURES if hasattr(model, name)}
     texts = {name: list(np.ravel(getattr(model, name))) for name in NAMES if hasattr(model, name)}
     X = X[:6]
-    if hasattr(model, "classes_"):
+    if model.model_.classes is not None:
         numbers["probabilities"], texts["labels"] = model.predict_proba(X), list(model.predict(X))
     else:
         numbers["predictions"] = model.predict(X)
     if hasattr(model, "coef_"):
         table = model.coef_table()
         numbers |= {name: table[name] for name in ("std_error", "p_value", "ci_low", "ci_high")}
-        if table.std_error.notna().all() and np.size(model.intercept_) == 1:
+        has_effects = getattr(model.model_, "effects", ())
+        if table.std_error.notna().all() and not has_effects and np.size(model.intercept_) == 1:
             numbers["intervals"] = model.predict_interval(X)
     if sp.issparse(X):
         del numbers["covariance_"]

@@ -47,6 +47,10 @@ ESTIMATORS = [
     (glr.GLM("tweedie", power=1.5, **ABC), "count"),
     (glr.GLM("negative_binomial", theta=2.0, **ABC, solver="gradient"), "count"),
     (glr.QuantileRegression([0.2, 0.8], **ABC), "y"),
+    (glr.GLM("negative_binomial", features=["b"]), "count"),
+    (glr.LogisticRegressionCV(alphas=[0.1, 0.01], cv=2, **ABC), "flag"),
+    (glr.LinearRegression(formula="y ~ a | c + day:flag"), None),
+    (glr.LinearRegression(formula="y ~ 1 | a ~ b"), None),
     (glr.HuberRegression(**ABC), "y"),
     (glr.Ridge(formula="y ~ bs(a, df=4) + qcut(b, 3) + c", missing="impute", min_count=99), None),
     (glr.GLMCV("poisson", alphas=[0.1, 0.01], cv=2, **ABC), "count"),
@@ -55,6 +59,14 @@ ESTIMATORS = [
     (glr.PerGroup(glr.LinearRegression(features=["a"]), ["c", "flag"]), "y"),
     (glr.PerGroup(glr.LogisticRegression(features=["a"]), "day"), "label"),
 ]
+
+
+def as_arrays(value):
+    return (
+        {k: as_arrays(v) for k, v in value.items()}
+        if isinstance(value, dict)
+        else np.asarray(value)
+    )
 
 
 def strict(text):
@@ -73,8 +85,7 @@ def test_every_estimator_comes_back_the_same(tmp_path, estimator, y):
     assert loaded.report_ == estimator.report_
     for name in dir(estimator):
         if name.endswith("_") and name[0] != "_" and name != "model_" and hasattr(estimator, name):
-            values = [getattr(model, name) for model in (loaded, estimator)]
-            np.testing.assert_equal(*(v if isinstance(v, dict) else np.asarray(v) for v in values))
+            np.testing.assert_equal(*(as_arrays(getattr(m, name)) for m in (loaded, estimator)))
     loaded.save(again)
     assert strict(again.read_text()) == strict(path.read_text())
     assert_allclose(loaded.fit(FRAME, y).model_.coefficients, estimator.model_.coefficients)

@@ -49,7 +49,7 @@ def test_another_program_scores_from_the_file_alone(tmp_path):
     more = {
         "crossed": (glr.Ridge(formula=formula), {"X": frame}),
         "packed": (glr.Ridge(categorical=["k"]), {"X": wide, "y": "y"}),
-        "learnt": (glr.Ridge(formula=learnt), {"X": frame[(frame.a > 1) & (frame.w < 4)]}),
+        "bases": (glr.Ridge(formula=learnt), {"X": frame[(frame.a > 1) & (frame.w < 4)]}),
         "nested": (glr.Ridge(formula=nested, missing="impute", min_count=5), {"X": frame}),
         "cloglog": (glr.GLM("binomial", "cloglog", features=["a"]), {"y": "label"}),
     }

@@ -1,6 +1,7 @@
 """The store's one rule: the result equals a fresh fit on the files that are there now."""
 
 import os
+import re
 import runpy
 import shutil
 import signal
@@ -362,7 +363,8 @@ def test_two_jobs_at_once(days, store, tmp_path):
 
 def test_the_nightly_example(capsys):
     runpy.run_path(Path(__file__).parents[2] / "examples" / "nightly_job.py", run_name="__main__")
-    assert capsys.readouterr().out.count("read 1, reused 13 files") == 2
+    counts = re.findall(r"read (\d+) files, reused (\d+)", capsys.readouterr().out)
+    assert counts == [("14", "0"), ("1", "13"), ("2", "12")]
 
 
 def test_a_list_of_partitions_forgets_the_deleted_ones(tmp_path):
@@ -385,3 +387,15 @@ def test_a_file_with_no_trustworthy_stamp_is_read_every_time(days, store, monkey
         assert check(linear, days, store) == (1, 4)
     assert len(entries(store)) == 4
     assert "no stamp" in linear().fit(days, "y", store=store).report_.notes[0]
+
+
+def test_the_report_says_when_learnt_constants_made_it_read_again(days, store):
+    def spline():
+        return glr.LinearRegression(formula="y ~ bs(a, df=4) + scale(b)")
+
+    assert check(spline, days, store, None) == (5, 0)
+    assert check(spline, days, store, None) == (0, 5)
+    write_day(days, 6)
+    assert "5 unchanged files were read again" in " ".join(
+        spline().fit(days, store=store).report_.notes
+    )
