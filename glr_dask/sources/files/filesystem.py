@@ -66,17 +66,19 @@ class FileSystem:
         self._archive = "" if self.is_local else _archive_in(url)
 
     def _host_in(self, url: str) -> tuple[str, str]:
-        """The host or account that fsspec leaves out of its paths, and what it puts there."""
-        link = _LOGIN.sub("://", url.partition("::")[0])
-        host, _, path = link.partition("://")[2].partition("/")
-        root = _LOGIN.sub("://", f"://{self.root.lstrip('/')}").removeprefix("://")
-        is_kept = "://" in root or root == f"{host}/{path}".rstrip("/") or root == f"{host}/{path}"
-        if self.is_local or not host or is_kept:
+        """The host or account that fsspec leaves out of its paths, and what it puts there.
+
+        Of abfs://lake@mine.dfs.core.windows.net/sales it keeps only lake/sales.
+        """
+        typed = _LOGIN.sub("://", url.partition("::")[0]).partition("://")[2]
+        kept = _LOGIN.sub("://", f"://{self.root.strip('/')}").removeprefix("://")
+        host, _, path = typed.partition("/")
+        if self.is_local or not host or "://" in kept or kept == typed.rstrip("/"):
             return "", ""
-        container = root.rstrip("/").removesuffix(path.partition("?")[0].rstrip("/"))
-        return (
-            ("", "") if container.strip("/") == host else (f"{self.protocol}://{host}/", container)
-        )
+        container = kept.removesuffix(path.partition("?")[0].rstrip("/"))
+        if container.strip("/") == host:
+            return "", ""
+        return f"{self.protocol}://{host}/", container
 
     def __getstate__(self) -> dict[str, Any]:
         """Unpack the store's client only in a task, where a missing package is a plain error."""
