@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+import scipy.sparse as sp
 
 from glr_dask.design.decay import MAX_HALVINGS, Decay
 from glr_dask.fitting.dataset import Dataset
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.gram import Gram
 from glr_dask.summaries.by_key import ByKey, SummariseByKey
+from glr_dask.summaries.effect_moments import EffectMoments, SumEffectMoments
 from glr_dask.summaries.group_moments import GroupMoments, SumGroupMoments
 from glr_dask.summaries.moments import Moments, SumMoments
 from glr_dask.summaries.questions import Question
+
+Table = TypeVar("Table", np.ndarray, sp.csr_array)
 
 
 def weigh_by_age(dataset: Dataset) -> None:
@@ -41,6 +45,8 @@ def can_age(question: Question[Any]) -> bool:
     """Whether `aged` takes its answer."""
     if isinstance(question, SummariseByKey):
         return can_age(question.question)
+    if isinstance(question, SumEffectMoments):
+        return not question.frequency  # Whether a row is a singleton then depends on its weight.
     return isinstance(question, SumMoments | SumGroupMoments)
 
 
@@ -64,12 +70,18 @@ def aged(summary: Any, factor: float) -> Any:
             return ByKey({key: aged(each, factor) for key, each in summary.summaries.items()})
         case GroupMoments():
             return replace(summary, triangles=summary.triangles * factor)
+        case EffectMoments(sums=own):
+            sums, tables = _times(own.sums, factor), _times(own.tables, factor)
+            by_level = replace(own, sums=sums, tables=tables)
+            return replace(summary, moments=aged(summary.moments, factor), sums=by_level)
         case Moments(gram=gram):
-            cross, pairs = (
-                tuple(t * factor for t in tables) for tables in (gram.cross, gram.pairs)
-            )
+            cross, pairs = _times(gram.cross, factor), _times(gram.pairs, factor)
             log_weight = summary.log_weight + summary.n_rows * float(np.log(factor))
             return replace(
                 summary, gram=Gram(gram.square * factor, cross, pairs), log_weight=log_weight
             )
     raise TypeError(f"{type(summary).__name__} cannot be aged")
+
+
+def _times(tables: tuple[Table, ...], factor: float) -> tuple[Table, ...]:
+    return tuple(table * factor for table in tables)

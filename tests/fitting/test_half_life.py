@@ -70,7 +70,8 @@ def test_other_families_and_a_column_of_numbers():
         (glr.LassoCV(**ABC, alphas=4), "y", {"folds": "label"}, False),
         (glr.PerGroup(glr.LinearRegression(features=["a"]), "c"), "y", {}, False),
         (glr.PerGroup(glr.LinearRegression(**ABC), "label"), "y", {}, False),
-        (glr.LinearRegression(features=["a"], absorb=["c"]), "y", {}, True),
+        (glr.LinearRegression(features=["a"], absorb=["c", "label:count"]), "y", {}, False),
+        (glr.LinearRegression(formula="y ~ 1 | a ~ b"), None, {}, False),
         (glr.GLM("poisson", **ABC, tol=1e-9), "count", {}, True),
     ],
 )
