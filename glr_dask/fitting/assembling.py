@@ -26,7 +26,7 @@ def assemble(fit: Fit, design: Design, options: Options) -> Solver[Model]:
         fit.coefficients,
         fit.working_coefficients,
         Report(solver=fit.solver, aliased=aliased, separated=fit.separated),
-        _quality(fit, counts, has_constant, options.penalised or fit.alpha > 0),
+        quality_of(fit, counts, has_constant, options.penalised or fit.alpha > 0),
         fit.likelihood.classes,
         covariance,
         alpha=fit.alpha,
@@ -42,12 +42,13 @@ def _per_term(fit: Fit) -> int:
     return max(fit.problem.n_outputs - 1, 1)
 
 
-def counts_of(fit: Fit, options: Options) -> Counts:
-    """As in fixest, effects count as a constant and all but one level of each."""
+def counts_of(fit: Fit, options: Options, absorbed: int | None = None) -> Counts:
+    """`absorbed` is the effects' rank: as in fixest, a constant and all but one level of each."""
     problem = fit.problem
     n = problem.weight if options.frequency else problem.n_rows
     used = fit.coefficients[:, problem.kept].any(axis=0) | (problem.penalty.l1 == 0)
-    absorbed = bool(fit.effects) + sum(effect.n_levels - 1 for effect in fit.effects)
+    if absorbed is None:
+        absorbed = bool(fit.effects) + sum(effect.n_levels - 1 for effect in fit.effects)
     df_residual = n - int(used.sum()) * _per_term(fit) - absorbed
     spare = df_residual if df_residual > 0 else np.nan
     if options.estimates_dispersion:
@@ -57,7 +58,7 @@ def counts_of(fit: Fit, options: Options) -> Counts:
     return Counts(n, df_residual, options.frequency, dispersion, False, correction)
 
 
-def _quality(fit: Fit, counts: Counts, intercept: bool, penalised: bool) -> Quality:
+def quality_of(fit: Fit, counts: Counts, intercept: bool, penalised: bool) -> Quality:
     family, n, rank = fit.likelihood.family, counts.n, counts.n - counts.df_residual
     aic = [family.aic(d, fit.likelihood_term, n, fit.problem.weight) for d in fit.deviance]
     return Quality(

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from glr_dask.design.design import Design
-from glr_dask.fitting.absorbing import AbsorbedLeastSquares
+from glr_dask.fitting.absorbing_steps import absorbing_method
 from glr_dask.fitting.bulk import BulkClosedForm, BulkSteps
 from glr_dask.fitting.closed_form import ClosedForm
 from glr_dask.fitting.combinations import Feature, refusal
@@ -17,6 +17,7 @@ from glr_dask.fitting.method import Method
 from glr_dask.fitting.options import Options
 from glr_dask.fitting.pooled import PooledSteps
 from glr_dask.fitting.steps import Steps
+from glr_dask.fitting.wide_levels import WideLevels, plain_categoricals
 from glr_dask.summaries.moments import MAX_WIDTH
 
 _WIDE_SPARSE = 2_000  # From here, gradient steps beat a square matrix that no inference needs.
@@ -29,7 +30,7 @@ def methods_for(design: Design, options: Options, features: Set[Feature]) -> lis
     if Feature.INSTRUMENTS in features:
         return [TwoStage(design, options)]
     if Feature.EFFECTS in features:
-        return [AbsorbedLeastSquares(design, options)]
+        return [absorbing_method(design, options)]
     solvers = [options.solver]
     if options.solver == "auto":
         solvers = ["normal" if options.family.least_squares else "newton"]
@@ -42,4 +43,10 @@ def methods_for(design: Design, options: Options, features: Set[Feature]) -> lis
         "newton": [BulkSteps, Steps] if grouped else [PooledSteps, HeadStart, Steps],
         "gradient": [Steps],
     }
-    return [kind(design, replace(options, solver=name)) for name in solvers for kind in kinds[name]]
+    methods = [kind(design, replace(options, solver=s)) for s in solvers for kind in kinds[s]]
+    may_absorb = options.has_inference and not refusal({*features, Feature.EFFECTS})
+    if options.solver != "gradient" and may_absorb and plain_categoricals(design):
+        # If absorbing does not help either, gradient steps follow, or the last method's refusal.
+        square = methods[:-1] if solvers[-1] == "gradient" else methods
+        return [*square, WideLevels(design, options), methods[-1]]
+    return methods

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from glr_dask.design.coefficients import CoefficientIndex
 from glr_dask.design.design import Design
-from glr_dask.errors import DataError, listing
+from glr_dask.errors import TooWideError, listing
 from glr_dask.fitting.assembling import assemble
+from glr_dask.fitting.dataset import Dataset
 from glr_dask.fitting.method import Method, Summary
 from glr_dask.fitting.options import Options
 from glr_dask.fitting.posing import XYMoments
@@ -24,7 +26,7 @@ from glr_dask.solvers.problem import Problem
 from glr_dask.solvers.rank import UNCENTRED_TOLERANCE, Inverse
 from glr_dask.summaries.effect_levels import ByLevel, EffectLevels, Members
 from glr_dask.summaries.moments import ROUNDING
-from glr_dask.summaries.questions import Solver
+from glr_dask.summaries.questions import Key, Question, Solver
 
 MAX_REFINEMENTS = 3
 _FEW_DIGITS = 1e-5  # With less than this share of its squares left, a column has lost 5 digits.
@@ -148,6 +150,18 @@ class Absorbing(Method[Summary]):
             return tuple((design.shape.categoricals.index(name),) for (name,) in design.absorbed)
         return tuple(tuple(map(design.absorbed_columns.index, own)) for own in design.absorbed)
 
+    def question(self) -> Question[Summary]:
+        """That of the first pass."""
+        raise NotImplementedError
+
+    def summarise(self, dataset: Dataset, warm: bool) -> Mapping[Key, Summary]:
+        recipe = [self.options.frequency, self.design.absorbed]
+        try:
+            return {None: dataset.summary(self.question(), recipe)}
+        except TooWideError as error:
+            problem = str(error).rpartition(". ")[0]
+            raise TooWideError(f"{problem}. Use fewer features, or absorb the widest.") from None
+
     def absorb(self, summary: Summary, terms: CoefficientIndex) -> Solver[Absorbed]:
         raise NotImplementedError
 
@@ -160,7 +174,7 @@ class Absorbing(Method[Summary]):
     def require_rows(self, removed: ByLevel) -> None:
         if removed and removed[0].all():
             names = listing(":".join(own) for own in self.design.absorbed)
-            raise DataError(
+            raise TooWideError(
                 f"No rows are left to fit: every level of {names} is a singleton or has an "
                 "infinite effect, or becomes so once those are removed. Absorb coarser columns."
             )

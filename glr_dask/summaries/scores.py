@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from glr_dask.execution.summing import total
+from glr_dask.losses.loss import RowLoss
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.working import WorkingMatrix, cache_tiles
 from glr_dask.summaries.derivatives import Likelihood, response
@@ -22,7 +23,11 @@ class RowScores:
     block: DesignBlock
     columns: WorkingMatrix
     eta: np.ndarray
-    slopes: np.ndarray
+    losses: RowLoss
+
+    @property
+    def slopes(self) -> np.ndarray:
+        return self.losses.slope
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,13 +55,13 @@ class Scorer:
         columns = demeaned(block, self.likelihood.layout, self.means)
         eta = columns.times(self.weights)
         if not self.has_target:
-            return RowScores(block, columns, eta, eta)
+            return RowScores(block, columns, eta, family.row_loss(np.zeros(1), eta))
         if self.effects:
             eta = -less_levels(-eta, block, self.effects)
         if block.offset is not None:
             eta += block.offset
         y = np.array(block.targets) if block.targets else response(block, family, classes, 0)
-        return RowScores(block, columns, eta, family.row_loss(y, eta).slope)
+        return RowScores(block, columns, eta, family.row_loss(y, eta))
 
 
 class Scores:
