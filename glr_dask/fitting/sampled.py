@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from glr_dask.design.coefficients import CoefficientIndex
-from glr_dask.errors import TooManyError
+from glr_dask.errors import TooManyError, TooWideError
 from glr_dask.fitting.dataset import Dataset
 from glr_dask.fitting.method import Method
 from glr_dask.fitting.posing import XYMoments
@@ -22,7 +22,7 @@ from glr_dask.solvers.problem import Problem
 from glr_dask.solvers.rank import Inverse
 from glr_dask.summaries.by_key import SummariseByKey
 from glr_dask.summaries.derivatives import Likelihood
-from glr_dask.summaries.moments import MAX_CELLS, Moments, SumMoments
+from glr_dask.summaries.moments import MAX_CELLS, MAX_WIDTH, Moments, SumMoments
 from glr_dask.summaries.questions import Key, Solver
 from glr_dask.summaries.sample import N_DIRECTIONS, DrawSample, Leverage
 
@@ -38,7 +38,13 @@ class Sampled(Method[Moments]):
 
     def summarise(self, dataset: Dataset, warm: bool) -> Mapping[Key, Moments]:
         question = SummariseByKey(SumMoments(self.design.joint_shape))
-        summaries = dataset.summary(question, None).summaries
+        try:
+            summaries = dataset.summary(question, None).summaries
+        except TooWideError as error:  # Its own advice is a solver that these losses lack.
+            raise TooWideError(
+                f"A quantile or Huber fit takes at most {MAX_WIDTH:,} columns. Use fewer features, "
+                "or pool rare levels with min_count."
+            ) from error
         n_rows = sum(
             min(each.n_rows, self._sample_size(each.n_rows, each.layout.width))
             for each in summaries.values()

@@ -12,9 +12,10 @@ from sklearn.linear_model import QuantileRegressor
 from sklearn.metrics import mean_pinball_loss
 
 import glr_dask.estimators as glr
-from glr_dask import CollinearityWarning
+from glr_dask import CollinearityWarning, DataError
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.summaries.sample import Sample
+from tests.clusters import threaded_client
 from tests.helpers import coefficients, sample_frame, write_files
 
 
@@ -137,6 +138,22 @@ def test_a_dask_frame_a_store_and_groups(tmp_path, small_samples):
         assert_allclose(groups.coefficients_.loc[name], coefficients(model.fit(rows, "y")), 1e-9)
 
 
+def test_a_cluster_gives_the_same_fits(tmp_path, small_samples):
+    path = write_files(sample_frame(3_000), tmp_path)
+    models = [glr.QuantileRegression(), glr.HuberRegression(), glr.GLM("negative_binomial")]
+    models = [model.set_params(features=["a"]) for model in models]
+    expected = [model.fit(path, "count").deviance_ for model in models]
+    with threaded_client():
+        assert_allclose([model.fit(path, "count").deviance_ for model in models], expected)
+
+
+def test_a_rare_level_has_the_error_of_its_few_rows():
+    level = np.r_[np.repeat([f"rare {i}" for i in range(20)], 21), ["common"] * 15_000]
+    y = np.random.default_rng(0).normal(size=len(level))
+    table = glr.QuantileRegression().fit(pd.DataFrame({"c": level}), y).coef_table()
+    assert_allclose(table["std_error"][1:].mean(), np.sqrt(np.pi / 2 / 21), rtol=0.2)
+
+
 def test_standard_errors_are_powells_sandwich():
     frame, quantile = sample_frame(2_000), 0.75
     model = glr.QuantileRegression(quantile, features=["a", "b"]).fit(frame, "y")
@@ -187,3 +204,11 @@ def test_a_bad_quantile_is_refused(quantile):
 def test_what_cannot_work_is_refused(model):
     with pytest.raises(ValueError, match=r"cannot combine|no dispersion"):
         model.fit(sample_frame(), "y")
+
+
+def test_too_many_levels_get_advice_that_works():
+    rows = pd.DataFrame({"code": np.arange(7_000).clip(500), "y": np.arange(7_000.0)})
+    with pytest.raises(DataError, match="min_count"):
+        glr.QuantileRegression(categorical=["code"]).fit(rows, "y")
+    pooled = glr.QuantileRegression(categorical=["code"], min_count=2).fit(rows, "y")
+    assert_allclose(pooled.predict(rows[:1]), 250)
