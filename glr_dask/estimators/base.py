@@ -35,7 +35,7 @@ from glr_dask.fitting.warm_start import WarmStart
 from glr_dask.matrix.levels import class_key
 from glr_dask.models.model import Model
 from glr_dask.models.prediction import UNSEEN
-from glr_dask.sources.files.parquet import ParquetSource
+from glr_dask.sources.files.source import FileSource
 from glr_dask.sources.source import Source
 from glr_dask.storage.store import Store
 
@@ -100,15 +100,15 @@ class Estimator(Results):
         Parameters
         ----------
         X
-            Parquet paths or `scan_parquet`, a Dask collection, a table or array in memory, or
-            `Statistics`.
+            Paths of files or a scan of them, a Delta or Iceberg table, a Dask collection, a table
+            or array in memory, or `Statistics`.
         y, sample_weight, offset, cluster
             Each a column's name or, except with files, an array aligned with `X`. A weight or an
             offset may also be a number or an expression, such as "log(years)".
         exposure
             For a log link: its logarithm is added to the offset.
         store
-            A folder that keeps what was learnt from each Parquet file, so that the next fit reads
+            A folder that keeps what was learnt from each file, so that the next fit reads
             only the new and changed ones.
         """
         started, options = time.perf_counter(), self._options()
@@ -212,8 +212,11 @@ class Estimator(Results):
         )
         if store is None:
             return Dataset(source, encoder, self.progress, self.persist)
-        if not isinstance(source, ParquetSource) or source.volatile:
-            raise DataError("A store keeps statistics file by file, so X must be Parquet paths.")
+        if not isinstance(source, FileSource) or source.volatile:
+            raise DataError(
+                "A store keeps statistics file by file, so X must be paths of Parquet, CSV or JSON "
+                "Lines files, or a Delta or Iceberg table."
+            )
         opened = Store(store, source.options_for(store))
         return StoredDataset(source, encoder, self.progress, self.persist, opened)
 
