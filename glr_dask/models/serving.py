@@ -161,7 +161,9 @@ def _finder(levels: Levels) -> Finder:
     if levels.dtype == object:
         search, kinds = labels(levels).finder(), {str}
     else:
-        numbers, kinds = np.ascontiguousarray(levels).data, {int, bool, float}
+        # A memoryview gives Python's own numbers, but not for a type with a stated byte order.
+        native = levels.dtype.char
+        numbers, kinds = np.ascontiguousarray(levels, native).view(native).data, {int, bool, float}
 
         def search(value: Any) -> int:
             place = bisect_left(numbers, value)

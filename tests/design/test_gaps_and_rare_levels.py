@@ -113,6 +113,17 @@ def test_expressions_see_the_filled_column(frame):
     assert model.terms_[-2:] == ["missing(a)", "missing(n)"]
 
 
+def test_imputing_works_with_effects_and_instruments(frame):
+    rows = frame.dropna(subset="y").assign(z=lambda rows: rows.b + np.sin(rows.index) / 4)
+    done = by_pandas(rows, rows)
+    found = glr.LinearRegression(formula="y ~ a | c | b ~ poly(z, 2)", missing="impute")
+    expected = glr.LinearRegression(formula="y ~ a + no_a | c | b ~ z + I(z**2)")
+    found.fit(rows, sample_weight="w")
+    expected.fit(done, sample_weight="w")
+    assert found.terms_ == ["a", "b", "missing(a)"]
+    assert_allclose(found.predict(rows.drop(columns="z")), expected.predict(done))
+
+
 def test_a_gap_in_a_category_that_had_none_follows_unseen(frame):
     model = glr.LinearRegression(features=["c"], missing="impute").fit(
         frame.dropna(subset="c"), "y"

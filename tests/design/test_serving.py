@@ -32,6 +32,7 @@ ORDINARY = [
     (glr.LinearRegression(formula="y ~ a * c * C(flag) + C(k) + C(n // 2) + cut(b, [1])"), None),
     (glr.GLM("poisson", formula="count ~ bs(a, df=4) + poly(b, 2) + I(c == 'west')"), None),
     (glr.LogisticRegression(features=["a", "n"], categorical=["n"], C=1), "c"),
+    (glr.LinearRegression(formula="y ~ ns(a, 2) | k + c:n"), None),
 ]
 
 
@@ -42,8 +43,10 @@ def one_by_one(method, rows):
 
 
 @pytest.mark.parametrize(("estimator", "y"), ORDINARY)
-def test_an_ordinary_row_is_never_made_into_a_chunk(frame, estimator, y, monkeypatch):
+def test_an_ordinary_row_is_never_made_into_a_chunk(frame, estimator, y, monkeypatch, tmp_path):
     model = estimator.fit(frame, y, **{"exposure": "b"} if isinstance(estimator, glr.GLM) else {})
+    model.save(tmp_path / "model.json")
+    model = glr.load(tmp_path / "model.json")
     method = getattr(model, "predict_proba", model.predict)
     expected = method(frame)[:12]
     assert_allclose(method(frame[:12].to_dict("records")), expected)
@@ -59,6 +62,7 @@ def test_an_ordinary_row_is_never_made_into_a_chunk(frame, estimator, y, monkeyp
         glr.LinearRegression(formula="y ~ a + c + C(k)", missing="drop", unseen="nan"),
         glr.LinearRegression(formula="y ~ a + c + day", missing="drop", unseen="zero"),
         glr.LinearRegression(formula="y ~ ns(a, 2) + c + C(n)", missing="impute", min_count=55),
+        glr.LinearRegression(formula="y ~ a | c:k", missing="impute", unseen="zero"),
         glr.PerGroup(glr.Ridge(formula="y ~ a", missing="drop", unseen="nan"), ["c", "k"]),
     ],
 )
