@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -93,7 +94,7 @@ class BulkSteps(Steps):
         weight, uu = squares[:, 0, 0], squares[:, x[:, None], x]
         shift = squares[:, 0, y] / weight
         mean = shift if bulk.classes is not None else shift + stack.centres[part, y - 1]
-        offset = stack.centres[part, -1] if self.design.roles.offset else 0.0
+        offset: Any = stack.centres[part, -1] if self.design.roles.offset else 0.0
         eta = family.predictor(mean)
         information, slope = family.information(eta), family.link.slope(eta)
         covariances = (squares[:, y, x] - shift[:, None] * uu[:, 0])[:, problem.columns]

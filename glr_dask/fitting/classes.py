@@ -62,6 +62,6 @@ class _SumClassWeights(Question[dict[str, float]]):
     def answer(self, block: DesignBlock) -> dict[str, float]:
         assert block.label is not None
         label = block.label.pruned()
-        require_labels(label.levels)
+        require_labels(np.asarray(label.levels))
         totals = np.bincount(label.codes, block.weight).astype(float)
         return dict(zip(map(class_key, label.levels.tolist()), totals.tolist(), strict=True))

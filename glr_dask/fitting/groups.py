@@ -68,7 +68,7 @@ class _Table(Generic[Summary]):
     ) -> None:
         self.method, self.keys, self.terms = method, keys, terms
         self.layout = joint.narrowed(method.design.shape)
-        self.classes = None if method.design.roles.label is None else joint.levels[-1]
+        self.classes = None if method.design.roles.label is None else np.asarray(joint.levels[-1])
         if len(keys) * self.layout.width > MAX_CELLS:
             raise TooManyError(
                 f"{len(keys):,} groups x {self.layout.width:,} terms pass the limit of "

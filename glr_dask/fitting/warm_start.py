@@ -58,7 +58,7 @@ class WarmStart:
 
     def _row(self, row: int) -> WarmStart | None:
         known = np.flatnonzero(np.isfinite(self.coefficients[row]))
-        names = [self.terms[column] for column in known]
+        names = [self.terms[column] for column in known.tolist()]
         return WarmStart(names, self.coefficients[row, known][None]) if names else None
 
     def matched(self, terms: Sequence[str]) -> np.ndarray:

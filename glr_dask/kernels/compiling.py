@@ -91,9 +91,9 @@ def _compile(loop: Callable[..., object], fastmath: set[str]) -> Any:
 
     hints = get_type_hints(loop, include_extras=True)
     types = tuple(numba_type(hint) for name, hint in hints.items() if name != "return")
-    signatures = [] if None in types else [[types]]
-    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+    signatures: Any = None if None in types else [types]
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
     try:
-        return numba.njit(*signatures, cache=True, **options)(loop)
+        return numba.njit(signatures, cache=True, **options)(loop)
     except (RuntimeError, OSError):  # No folder can hold the cache, so each process compiles.
-        return numba.njit(*signatures, **options)(loop)
+        return numba.njit(signatures, **options)(loop)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 import numpy as np
 
 from glr_dask.losses import links
+from glr_dask.losses.links import Link
 from glr_dask.losses.loss import NullStart, RowLoss
 from glr_dask.losses.power_variance import PowerVariance
 
 
 class Gaussian(PowerVariance):
     name = "gaussian"
-    links = (links.IDENTITY, links.LOG)
+    links: ClassVar[tuple[Link, ...]] = (links.IDENTITY, links.LOG)
     has_likelihood = True
     p = 0.0
 

@@ -18,7 +18,7 @@ from typing import TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from glr_dask.matrix.levels import positions
+from glr_dask.matrix.levels import Levels, positions
 
 Monomial = tuple[int, ...]
 """Sorted positions of variables: `()` is the constant 1, and `(0, 0, 1)` is a²b."""
@@ -162,7 +162,7 @@ class WorkingLayout:
     """A shape, with the levels of its categoricals and the centre of its variables."""
 
     shape: WorkingShape
-    levels: tuple[np.ndarray, ...]
+    levels: tuple[Levels, ...]
     centre: np.ndarray
 
     def grid(self, factor: Factor) -> tuple[int, ...]:

@@ -127,7 +127,7 @@ def _ids(codes: list[np.ndarray], levels: tuple[Levels, ...]) -> np.ndarray:
     size = prod(map(len, levels))
     if size >= 2**63 or sum(map(len, levels)) > MAX_WIDTH:
         raise ManyCellsError
-    ids = codes[0].astype(np.int32 if size < 2**31 else np.int64)
+    ids: np.ndarray = codes[0].astype(np.int32 if size < 2**31 else np.int64)
     for column, own in zip(codes[1:], levels[1:], strict=True):
         ids *= len(own)
         ids += column
