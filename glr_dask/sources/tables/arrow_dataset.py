@@ -125,12 +125,16 @@ class _Store:
         """A dataset forgets its folder. It is the one that holds its files and nothing else."""
         if self.is_table:
             return [self.files.url(self.base).rstrip("/")]
-        homes = sorted({above_keys(posixpath.dirname(path)) for path in self.paths()})
+        paths = set(self.paths())
+        homes = sorted({above_keys(posixpath.dirname(path)) for path in paths})
         top = posixpath.commonpath(homes)
         if top not in homes and top.strip("/"):
             own = {home[len(top) + 1 :].partition("/")[0] for home in homes}
             folders = {n for n, stamp in self.folders.entries(top).items() if stamp is None}
             homes = [top] if all(name in own or is_hidden(name) for name in folders) else homes
+        if len(paths) == 1 and (path := min(paths)).rpartition("/")[0] == top:
+            has_company = sum(not is_hidden(name) for name in self.folders.entries(top)) > 1
+            homes = [path] if has_company else homes  # Then it was opened by its own name.
         return list(map(self.files.url, homes))
 
     def parquet(self, view: View) -> Iterator[File]:

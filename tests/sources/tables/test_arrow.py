@@ -48,6 +48,13 @@ def test_scores_are_not_written_inside_a_dataset(tmp_path, monkeypatch, folders,
         model.predict_parquet(data, "scored", overwrite=True)
 
 
+def test_scores_may_go_beside_a_dataset_of_one_named_file(tmp_path):
+    put(tmp_path / "job.py", "")
+    dataset = ds.dataset(put(tmp_path / "p.parquet", FRAME))
+    glr.LinearRegression().fit(dataset, "y").predict_parquet(dataset, tmp_path / "scored")
+    assert ds.dataset(tmp_path / "scored").count_rows() == len(FRAME)
+
+
 def test_a_stream_serves_a_fit_of_many_passes(monkeypatch, tmp_path):
     monkeypatch.setattr(stream, "_FILE_BYTES", 4000)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))

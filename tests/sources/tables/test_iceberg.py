@@ -1,6 +1,9 @@
 """An Iceberg table gives the fit of its live rows, and a refit reads only its new files."""
 
+import json
 import shutil
+import struct
+import zlib
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,6 +11,7 @@ import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.types import DoubleType
+from pyroaring import BitMap
 
 import glr_dask as glr
 from tests.input_helpers import FRAME, assert_like, put
@@ -62,19 +66,27 @@ def test_a_scan_keeps_its_snapshot_columns_and_filter(table, tmp_path):
         glr.LinearRegression().fit(table.scan(limit=9), "y")
 
 
-def add_deletes(table, path, content, rows):
-    pq.write_table(rows, path)
+def add_deletes(table, path, content, kind=FileFormat.PARQUET):
     entry = DataFile.from_args(
         content=content,
         file_path=str(path),
-        file_format=FileFormat.PARQUET,
+        file_format=kind,
         partition=next(iter(table.scan().plan_files())).file.partition,
-        record_count=len(rows),
+        record_count=2,
         file_size_in_bytes=path.stat().st_size,
     )
     entry.spec_id = 0
     with table.transaction() as change, change.update_snapshot().fast_append() as snapshot:
         snapshot.append_data_file(entry)
+
+
+def puffin(data_file, positions):
+    bits = b"\xd1\xd3\x39\x64" + struct.pack("<QI", 1, 0) + BitMap(positions).serialize()
+    blob = struct.pack(">I", len(bits)) + bits + struct.pack(">I", zlib.crc32(bits))
+    entry = {"type": "deletion-vector-v1", "fields": [], "snapshot-id": -1, "sequence-number": -1}
+    entry |= {"offset": 4, "length": len(blob), "properties": {"referenced-data-file": data_file}}
+    footer = json.dumps({"blobs": [entry]}).encode()
+    return b"PFA1" + blob + b"PFA1" + footer + struct.pack("<II", len(footer), 0) + b"PFA1"
 
 
 def test_delete_files_and_imported_files(table, tmp_path):
@@ -83,10 +95,15 @@ def test_delete_files_and_imported_files(table, tmp_path):
     live = FRAME.rename(columns={"a": "x"})
     assert files_read(table, live, tmp_path / "store") == 1
     positions = pa.table({"file_path": [path, path, "another"], "pos": [3, 200, 5]})
-    add_deletes(table, tmp_path / "positions", DataFileContent.POSITION_DELETES, positions)
+    pq.write_table(positions, tmp_path / "positions")
+    add_deletes(table, tmp_path / "positions", DataFileContent.POSITION_DELETES)
     assert len(table.scan().to_arrow()) == 238
     assert files_read(table, live.drop([3, 200]), tmp_path / "store") == 1
-    add_deletes(table, tmp_path / "equal", DataFileContent.EQUALITY_DELETES, arrow(FRAME[:1]))
+    vector = put(tmp_path / "vector", puffin(path, [3, 9, 200]))
+    add_deletes(table, vector, DataFileContent.POSITION_DELETES, FileFormat.PUFFIN)
+    assert len(table.scan().to_arrow()) == 237
+    assert files_read(table, live.drop([3, 9, 200]), tmp_path / "store") == 1
+    add_deletes(table, put(tmp_path / "equal", FRAME[:1]), DataFileContent.EQUALITY_DELETES)
     with pytest.raises(glr.DataError, match="Iceberg table .* equality deletes"):
         glr.LinearRegression().fit(table, "y")
 
