@@ -33,7 +33,7 @@ class Layout:
         twins: frozenset[str],
     ) -> None:
         self.rule, self.categories, self.key_types = rule, request.categories, key_types
-        self._model, tested = opened, opened.file.view.tested
+        self.model, tested = opened, opened.file.view.tested
         names = [*request.columns, *(condition.column for each in rule for condition in each)]
         names += [] if tested is None else tested.names
         self.stored: dict[str, str] = {}
@@ -49,7 +49,7 @@ class Layout:
 
     def suits(self, opened: Opened, rule: Filter) -> bool:
         """Whether another file has its columns in the same places, as most have."""
-        model = self._model
+        model = self.model
         return (
             opened.contents.columns == model.contents.columns
             and opened.file.format == model.file.format

@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -53,6 +54,10 @@ class View:
     predicate: pc.Expression | None = None
     tested: pa.Schema | None = None
     version: tuple[object, ...] = ()
+
+    @cached_property
+    def is_plain(self) -> bool:
+        return all(v is None for v in (self.names, self.row_groups, self.deleted, self.predicate))
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -49,6 +50,7 @@ class _Step(NamedTuple):
         return min(sum(map(len, self.section.ranges)), MOST_HELD)
 
 
+_FEW_FILES = 8
 _NO_ROWS = Section(lambda fetched: iter(()))
 
 
@@ -72,92 +74,120 @@ class Reader:
         return map(chunk_of, self._chunks(pieces))
 
     def _chunks(self, pieces: Sequence[FilePiece]) -> Iterator[Rows]:
-        files = [piece.file for piece in pieces]
-        if all(file.files.is_local for file in files):
-            for step in self._steps(pieces, map(Opened, files)):
-                yield from self._rows(step)
-                if step.is_last:
-                    step.piece.file.require_unchanged()
-            return
-        # Footers, then ranges of bytes, then stamps: each is on its way before it is needed.
+        is_local = all(piece.file.files.is_local for piece in pieces)
+        return self._local(pieces) if is_local else self._remote(pieces)
+
+    def _local(self, pieces: Sequence[FilePiece]) -> Iterator[Rows]:
+        """The time for many tiny files goes into opening them, so those alike take a short cut."""
+        planner = _Planner(self)
+        for piece in pieces:
+            rows = planner.read_alike(piece) if len(pieces) > _FEW_FILES else None
+            if rows is not None:
+                yield rows
+            else:
+                for step in planner.steps(piece, Opened(piece.file)):
+                    yield from _rows(step)
+            piece.file.require_unchanged()
+
+    def _remote(self, pieces: Sequence[FilePiece]) -> Iterator[Rows]:
+        """Footers, then ranges of bytes, then stamps: each is on its way before it is needed."""
+        files = ahead(Opened, [piece.file for piece in pieces])
+        steps = chain.from_iterable(map(_Planner(self).steps, pieces, files))
         checks: list[Future[None]] = []
         with ThreadPoolExecutor(REQUESTS) as pool:
-            for step in ahead(_fetch, self._steps(pieces, ahead(Opened, files)), _Step.n_bytes):
+            for step in ahead(_fetch, steps, _Step.n_bytes):
                 # A file is looked at again once its last bytes have come.
                 check, is_at_hand = step.piece.file.require_unchanged, step.fetched is not None
                 if step.is_last and is_at_hand:
                     checks.append(pool.submit(check))
-                yield from self._rows(step)
+                yield from _rows(step)
                 if step.is_last and not is_at_hand:
                     checks.append(pool.submit(check))
             for done in checks:
                 done.result()
 
-    def _steps(self, pieces: Sequence[FilePiece], files: Iterable[Opened]) -> Iterator[_Step]:
-        layout: Layout | None = None
-        for piece, opened in zip(pieces, files, strict=True):
-            if layout is None or not layout.suits(opened, piece.rule):
-                layout = Layout(opened, piece.rule, self.request, self.key_types, self.twins)
-                wanted, is_checked = self._selection(layout), False
-            sections, deleted = [], None
-            if opened.contents.has_rows:
-                is_checked = is_checked or self._require_columns(opened, layout)
-                part = wanted
-                if piece.count > 1:
-                    part = replace(wanted, index=piece.index, count=piece.count)
-                try:
-                    sections = list(opened.contents.sections(part))
-                    deleted = None if piece.file.view.deleted is None else piece.file.view.deleted()
-                except DAMAGE as error:
-                    raise explained(piece.file, error) from None
-            for i, section in enumerate(sections or [_NO_ROWS], 1):
-                yield _Step(piece, layout, section, i >= len(sections), deleted)
+
+class _Planner:
+    """Turns a task's files into steps. What it works out for one serves the next ones like it."""
+
+    layout: Layout | None = None
+    wanted: Selection
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+
+    def steps(self, piece: FilePiece, opened: Opened) -> list[_Step]:
+        if not opened.contents.has_rows:
+            opened.file.require_unchanged()
+            return []
+        reader = self.reader
+        if self.layout is None or not self.layout.suits(opened, piece.rule):
+            self.layout = Layout(opened, piece.rule, reader.request, reader.key_types, reader.twins)
+            self.wanted = self._selection(self.layout)
+            self._require_columns(opened, self.layout)
+        wanted, view = replace(self.wanted, index=piece.index, count=piece.count), piece.file.view
+        with reading(piece.file):
+            sections = list(opened.contents.sections(wanted)) or [_NO_ROWS]
+            deleted = None if view.deleted is None else view.deleted()
+        return [_Step(piece, self.layout, s, s is sections[-1], deleted) for s in sections]
+
+    def read_alike(self, piece: FilePiece) -> Rows | None:
+        """A whole small file that needs nothing but what the last one needed."""
+        file, layout = piece.file, self.layout
+        if layout is None or not (piece.rule == layout.rule == EVERYTHING and piece.count == 1):
+            return None
+        model = layout.model.file
+        is_alike = file.format == model.format and file.keys.keys() == model.keys.keys()
+        if not (is_alike and file.view.is_plain and model.view.is_plain):
+            return None
+        try:
+            batch = layout.model.contents.read_alike(file, self.wanted)
+        except DAMAGE as error:
+            raise explained(file, error) from None
+        return None if batch is None else Rows(file, layout, batch, range(len(batch)), piece.share)
 
     def _selection(self, layout: Layout) -> Selection:
-        stored = layout.stored
+        stored, request = layout.stored, self.reader.request
         rule = tuple(
             tuple(replace(c, column=stored[c.column]) for c in each if c.column in stored)
             for each in layout.rule
         )
         return Selection(
             list(dict.fromkeys(stored.values())),
-            {stored[name]: kind for name, kind in self.types.items() if name in stored},
-            [stored[name] for name in sorted(self.request.categories) if name in stored],
+            {stored[name]: kind for name, kind in self.reader.types.items() if name in stored},
+            [stored[name] for name in sorted(request.categories) if name in stored],
             rule,
-            self.request.batch_rows,
+            request.batch_rows,
         )
 
-    def _require_columns(self, opened: Opened, layout: Layout) -> bool:
+    def _require_columns(self, opened: Opened, layout: Layout) -> None:
         is_guess = not opened.contents.has_types  # Its header may not be what it was taken for.
-        if is_guess and not layout.stored and set(self.request.columns) - layout.keys.keys():
+        if is_guess and not layout.stored and set(self.reader.request.columns) - set(layout.keys):
             raise DataError(
                 f"{opened.file.url} has none of the columns in use, only "
                 f"{listing(opened.contents.columns)}. Correct its header, or move it away."
             )
-        if self.expected is not None:
-            columns, model = self.expected
+        if self.reader.expected is not None:
+            columns, model = self.reader.expected
             own = opened.column_counts()
             if differing := (columns - own) + (own - columns):
                 raise DataError(
                     f"{opened.file.url} and {model} differ in their columns: only one has "
                     f"{listing(sorted(differing))}. Name the columns to use in features=[...]."
                 )
-        return True
 
-    def _rows(self, step: _Step) -> Iterator[Rows]:
-        piece, file = step.piece, step.piece.file
-        deleted = step.deleted
-        is_whole = piece.rule == EVERYTHING and deleted is None and file.view.predicate is None
-        try:
-            for batch in step.section.read(step.fetched):
-                places = range(batch.first, batch.first + batch.rows.num_rows)
-                stored = batch.rows if is_whole else without_views(batch.rows)
-                rows = Rows(file, step.layout, stored, places, piece.share * batch.share)
-                rows = rows if is_whole else rows.where(_kept(rows, batch, piece.rule, deleted))
-                if len(rows.positions):
-                    yield rows
-        except DAMAGE as error:
-            raise explained(file, error) from None
+
+def _rows(step: _Step) -> Iterator[Rows]:
+    piece, file, deleted = step.piece, step.piece.file, step.deleted
+    is_whole = piece.rule == EVERYTHING and deleted is None and file.view.predicate is None
+    with reading(file):
+        for batch in step.section.read(step.fetched):
+            places = range(batch.first, batch.first + batch.rows.num_rows)
+            stored = batch.rows if is_whole else without_views(batch.rows)
+            rows = Rows(file, step.layout, stored, places, piece.share * batch.share)
+            rows = rows if is_whole else rows.where(_kept(rows, batch, piece.rule, deleted))
+            if len(rows.positions):
+                yield rows
 
 
 def _fetch(step: _Step) -> _Step:

@@ -110,6 +110,24 @@ def test_the_number_of_tasks_grows_with_the_data(tmp_path, n_files, size, least,
     assert sum(map(len, groups)) == n_files
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda rows: rows[["b", "a", "c", "y"]],
+        lambda rows: rows.rename(columns=str.upper),
+        lambda rows: rows.astype({"c": "category"}),
+    ],
+    ids=["order", "case", "dictionary"],
+)
+def test_one_of_many_tiny_files_differs_or_is_damaged(tmp_path, change):
+    for i in range(12):
+        rows = FRAME[20 * i :][:20]
+        path = put(tmp_path / f"{i:02}.parquet", change(rows) if i == 5 else rows)
+    assert_like(tmp_path, FRAME)
+    with pytest.raises(glr.DataError, match="11.parquet cannot be read"):
+        read_columns(put(path, path.read_bytes()[:-9]).parent, "y")
+
+
 def test_provenance(tmp_path):
     paths = [put(tmp_path / f"day={day}/p.parquet", FRAME) for day in range(3)]
     source = open_source(glr.scan_parquet(tmp_path, [("day", ">", 0)]), {})

@@ -81,6 +81,10 @@ class Contents(ABC):
         """The numbers by which a table knows the columns, whatever their names."""
         return [None] * len(self.columns)
 
+    def read_alike(self, file: File, wanted: Selection) -> pa.RecordBatch | None:
+        """A short cut: all the rows of another file, if it is small and laid out as this one."""
+        return None
+
     @abstractmethod
     def type_of(self, column: str, as_category: bool) -> pa.DataType:
         """A column's type, which is null if it has no values here."""

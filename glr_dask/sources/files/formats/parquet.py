@@ -26,14 +26,15 @@ _NO_DICTIONARY = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}  # Arrow cannot
 _SMALL_PAGE = re.compile(rb"(\x15[\x80-\xff]*[\0-\x7f]){2}\x15([\x80-\xff]?[\0-\x7f]|..\x01)", re.S)
 
 
+_OPTIONS = {
+    "pre_buffer": False,
+    "coerce_int96_timestamp_unit": "us",
+    "page_checksum_verification": True,
+}
+
+
 def _open(source: Bytes, **options: object) -> pq.ParquetFile:
-    return pq.ParquetFile(
-        source,
-        pre_buffer=False,
-        coerce_int96_timestamp_unit="us",
-        page_checksum_verification=True,
-        **options,
-    )
+    return pq.ParquetFile(source, **_OPTIONS, **options)
 
 
 class Parquet(Contents):
@@ -118,6 +119,25 @@ class Parquet(Contents):
             held += size
         if run:
             yield Section(partial(self._read, wanted, run), ranges)
+
+    def read_alike(self, file: File, wanted: Selection) -> pa.RecordBatch | None:
+        if file.size > SMALL_BYTES or not wanted.columns or self._has_extensions:
+            return None
+        reader = pq.ParquetReader()  # `ParquetFile` would index all the columns again.
+        reader.open(pa.BufferReader(file.read(range(file.size))), **_OPTIONS)
+        metadata = reader.metadata
+        is_small = metadata.num_row_groups == 1 and 0 < metadata.num_rows <= wanted.batch_rows
+        if not (is_small and metadata.schema.equals(self.footer.metadata.schema)):
+            return None
+        batches = list(
+            reader.iter_batches(wanted.batch_rows, [0], self._leaves(wanted.columns), False)
+        )
+        return batches[0] if [len(rows) for rows in batches] == [metadata.num_rows] else None
+
+    @cached_property
+    def _has_extensions(self) -> bool:
+        """Such as UUIDs, which only `ParquetFile` reads as what they are."""
+        return any(isinstance(kind, pa.BaseExtensionType) for kind in self.schema.types)
 
     def _leaves(self, columns: Sequence[str]) -> list[int]:
         return [leaf for column in columns for leaf in self.footer.leaves[column]]
