@@ -56,6 +56,7 @@ class NumberSums:
 class Sums:
     """One segment's. `information` is Σ wμ'²/V u over the working columns u, if effects need it."""
 
+    n_rows: int
     weight: float
     numbers: list[NumberSums]
     levels: list[Amount]
@@ -63,6 +64,7 @@ class Sums:
 
     def __add__(self, other: Sums) -> Sums:
         return Sums(
+            self.n_rows + other.n_rows,
             self.weight + other.weight,
             add(self.numbers, other.numbers),
             add(self.levels, other.levels),
@@ -144,7 +146,7 @@ class _Rows:
             each = self._information() * self.weight
             information = self.matrix.transposed_times(each)
         numbers = list(map(self._of_number, self.asked.numbers))
-        return Sums(self.weight.sum(), numbers, levels, information)
+        return Sums(self.block.n_rows, self.weight.sum(), numbers, levels, information)
 
     def _information(self) -> np.ndarray:
         return (

@@ -10,7 +10,8 @@ import pandas as pd
 from glr_dask.design.design import Design
 from glr_dask.design.grouping import reference_levels
 from glr_dask.errors import DataError, suggestion
-from glr_dask.inference.margins import Amount, Contrast, Margins, Sums
+from glr_dask.execution.summing import total
+from glr_dask.inference.margins import Contrast, Margins
 from glr_dask.matrix.levels import label
 from glr_dask.models.model import Model
 from glr_dask.models.naming import output_names
@@ -75,6 +76,9 @@ def marginal_table(
         all(each.difference for each in column) and set().union(*(e.seen for e in column)) == {0, 1}
         for column in zip(*(sums.numbers for sums in segments), strict=True)
     ]
+    information = total(sums.information for sums in segments)
+    if information is not None:  # These rows stand in for those of the fit.
+        information = information * model.report.n_rows / sum(sums.n_rows for sums in segments)
     effects, errors = [], []
     for sums in segments:
         pairs = zip(sums.numbers, is_flag, strict=True)
@@ -84,7 +88,8 @@ def marginal_table(
         amounts += sums.levels
         for output in range(len(model.coefficients)):
             effects += [amount.value[output] / sums.weight for amount in amounts]
-            errors += _errors(model, asked, sums, amounts, output).tolist()
+            gradients = np.array([amount.gradient[output] for amount in amounts]) / sums.weight
+            errors += _errors(model, asked, gradients, information, output).tolist()
 
     index = pd.Index(_names(model, asked), name="feature")
     if outputs := output_names(model):
@@ -111,18 +116,22 @@ def _names(model: Model, asked: Margins) -> list[str]:
 
 
 def _errors(
-    model: Model, asked: Margins, sums: Sums, amounts: Sequence[Amount], output: int
+    model: Model, asked: Margins, gradients: np.ndarray, information: np.ndarray | None, output: int
 ) -> np.ndarray:
     """By the delta method. An effect that no coefficient carries, being aliased, has none."""
     covariance = model.covariance
-    if covariance is None or not amounts or not covariance.kept.any():
-        return np.full(len(amounts), np.nan)
-    gradients = np.array([amount.gradient[output] for amount in amounts]) / sums.weight
-    if sums.information is not None:  # The effects move to keep the fitted mean where it is.
-        gradients -= gradients[..., :1] * sums.information[output] / sums.information[output, 0]
+    if covariance is None or not len(gradients) or not covariance.kept.any():
+        return np.full(len(gradients), np.nan)
+    variances = np.zeros(len(gradients))
+    if information is not None and model.quality is not None:
+        # Absorbed effects have no covariance. Their common level acts as an intercept would: it
+        # moves to keep the fitted mean where it is, and has an independent error of its own.
+        common, weight = gradients[:, 0, 0], information[output, 0]
+        variances += common**2 * model.quality.dispersion[output] / weight
+        gradients = gradients - gradients[..., :1] * information[output] / weight
     working = gradients[..., asked.predictor.columns].reshape(-1, len(asked.predictor.columns))
-    rows = (working @ covariance.basis.vectors).reshape(len(amounts), -1)
+    rows = (working @ covariance.basis.vectors).reshape(len(gradients), -1)
     coupled = model.family.couples_outputs
     matrix = covariance.matrices[0] if coupled else covariance.of_output(output)
-    variances = ((rows @ matrix) * rows).sum(axis=1)
+    variances += ((rows @ matrix) * rows).sum(axis=1)
     return np.sqrt(np.where(variances > 0, variances, np.nan))

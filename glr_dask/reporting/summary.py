@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc, fdtrc
@@ -32,7 +33,15 @@ def summarise(model: Model, estimator: str, terms: Names = None) -> Summary:
         frame = coefficient_table(model, terms=terms).rename(columns={"statistic": statistic})
     lines = [f"... and {len(frame) - _MAX_ROWS:,} more rows."] if len(frame) > _MAX_ROWS else []
     lines += [*_scoring(model), *_reading(model), *_figures(model), *_cautions(model)]
-    return Summary(title, cells_of(frame.head(_MAX_ROWS)), lines)
+    return Summary(title, cells_of(_foremost(frame)), lines)
+
+
+def _foremost(frame: Any) -> Any:
+    """If there are too many rows, those with standard errors go before absorbed levels."""
+    if len(frame) <= _MAX_ROWS or "std_error" not in frame:
+        return frame.head(_MAX_ROWS)
+    lacks_error = frame["std_error"].isna().to_numpy()
+    return frame.iloc[np.sort(np.argsort(lacks_error, kind="stable")[:_MAX_ROWS])]
 
 
 def _scoring(model: Model) -> Iterator[str]:
