@@ -119,7 +119,7 @@ def _solve(
     layout = joint.narrowed(design.shape)
     check_levels(design, layout.levels)
     if design.roles.label is not None:
-        require_classes(joint.levels[-1], design.roles, options)
+        require_classes(np.asarray(joint.levels[-1]), design.roles, options)
     if options.reference == "largest":
         largest = largest_levels(design, layout.levels, _level_weights(method, summaries, layout))
         method = replace(method, options=replace(options, reference=largest))

@@ -191,7 +191,8 @@ def _prepared(model: Model) -> Predictor:
         model,
         layout=_searchable(model.layout),
         effects=tuple(replace(each, levels=_searchable(each.levels)) for each in model.effects),
-        groups=model.groups and replace(model.groups, keys=_quick(model.groups.keys)),
+        groups=model.groups
+        and replace(model.groups, keys=cast(np.ndarray, searchable(model.groups.keys))),
         terms=[],
         coefficients=np.empty(0),
         working_coefficients=np.empty(0),
@@ -204,12 +205,7 @@ def _prepared(model: Model) -> Predictor:
 
 
 def _searchable(holder: HasLevels) -> HasLevels:
-    return replace(holder, levels=tuple(map(_quick, holder.levels)))
-
-
-def _quick(levels: Levels) -> np.ndarray:
-    """`Texts` stand in for an array."""
-    return cast(np.ndarray, searchable(levels))
+    return replace(holder, levels=tuple(map(searchable, holder.levels)))
 
 
 def typed_classes(model: Model) -> np.ndarray | None:

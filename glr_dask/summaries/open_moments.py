@@ -104,7 +104,7 @@ def _with_indicators(shape: WorkingShape, gapped: np.ndarray) -> WorkingShape:
 def with_merged_levels(moments: Moments, mergers: Sequence[Coded]) -> Moments:
     """For each categorical, a merger has the new levels and each old one's place among them."""
     old = moments.layout
-    new = replace(old, levels=tuple(np.asarray(merger.levels) for merger in mergers))
+    new = replace(old, levels=tuple(merger.levels for merger in mergers))
     places = [np.arange(old.shape.n_numeric)]
     for factor, span in zip(old.shape.factors, new.spans, strict=True):
         table = np.arange(span.start, span.stop).reshape(*new.grid(factor), -1)
