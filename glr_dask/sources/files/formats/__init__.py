@@ -1,4 +1,4 @@
-"""The file formats. To add one, subclass `Contents` in a file here, and list it in `FORMATS`."""
+"""The file formats. To add one, subclass `Contents` in a new file here."""
 
 from __future__ import annotations
 
@@ -9,16 +9,15 @@ from json import JSONDecodeError
 
 import pyarrow as pa
 
+from glr_dask.discovery import subclasses_in
 from glr_dask.errors import DataError
 from glr_dask.sources.files.file import File
 from glr_dask.sources.files.filesystem import StorageError
 from glr_dask.sources.files.formats.contents import Contents
-from glr_dask.sources.files.formats.csv import Csv
-from glr_dask.sources.files.formats.json_lines import JsonLines
 from glr_dask.sources.files.formats.lines import CODECS, split_suffix
 from glr_dask.sources.files.formats.parquet import Parquet
 
-FORMATS: dict[str, type[Contents]] = {kind.name: kind for kind in (Parquet, Csv, JsonLines)}
+FORMATS = subclasses_in(__name__, Contents, "name")
 
 UNREAD = "unread"
 """The format of a file that stands where data should, but is none that we read."""

@@ -52,7 +52,7 @@ class Section(NamedTuple):
 
 
 class Contents(ABC):
-    """An opened file. A format is a subclass, listed in `FORMATS`.
+    """An opened file. A format is a subclass with a `name`, in a file beside this one.
 
     It reports damage as an `OSError` or any error of Arrow's, which becomes a `DataError`.
     """

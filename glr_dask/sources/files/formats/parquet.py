@@ -100,7 +100,10 @@ class Parquet(Contents):
                 opened, metadata=self.footer.metadata, buffer_size=1 << 18
             )
             batches = reader.iter_batches(4096, None, [column], False)
-            return not all(is_all_missing(batch.column(0)) for batch in batches)
+            arrays = (batch.column(0) for batch in batches)
+            # Older Arrows cannot look for NaN among half floats.
+            arrays = (a.cast("float32") if a.type == pa.float16() else a for a in arrays)
+            return not all(map(is_all_missing, arrays))
 
     def sections(self, wanted: Selection) -> Iterator[Section]:
         """Consecutive row groups are read together, so that small ones make full batches."""
