@@ -94,6 +94,7 @@ class Estimator(Results):
         exposure: Any = None,
         cluster: Any = None,
         store: StorePath = None,
+        half_life: tuple[str, str | float] | None = None,
     ) -> Self:
         """Fit the model.
 
@@ -110,16 +111,19 @@ class Estimator(Results):
         store
             A folder that keeps what was learnt from each file, so that the next fit reads
             only the new and changed ones.
+        half_life
+            For this fit, in place of the estimator's own.
         """
         started, options = time.perf_counter(), self._options()
         if isinstance(X, Statistics):
+            self._require_no_half_life(half_life)
             if any(role is not None for role in (sample_weight, offset, exposure, cluster, store)):
                 raise ValueError("Statistics hold no rows, so fit takes no other data with them.")
             targets = () if y is None else (y,) if isinstance(y, str) else tuple(y)
             statistics = self._narrowed(X, targets)
             return self._finish(fit_statistics(statistics, options), statistics, started)
         source, roles = self._open_data(X, y, sample_weight, offset, exposure, cluster)
-        with self._dataset(source, roles, options, store) as dataset:
+        with self._dataset(source, roles, options, store, half_life=half_life) as dataset:
             outcome = fit_model(dataset, options, WHOLE, self._warm_start(self))
         return self._finish(outcome.model, outcome.statistics, started)
 
@@ -138,8 +142,8 @@ class Estimator(Results):
         previous = vars(fitted).get("model_") if self.warm_start else None
         return previous and WarmStart.of(previous)
 
-    def _require_no_half_life(self) -> None:
-        if self.half_life is not None:
+    def _require_no_half_life(self, given: object = None) -> None:
+        if given is not None or self.half_life is not None:
             raise ValueError(
                 "A fit cannot combine half_life with statistics or partial_fit, which keep no "
                 "times. Call fit on the data, with store= to read only the new files."
@@ -185,14 +189,16 @@ class Estimator(Results):
         options: Options,
         store: StorePath = None,
         folds: RandomFolds | None = None,
+        half_life: object = None,
     ) -> Dataset:
         if not roles.targets and self.formula is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None. Pass a "
                 "column's name or an array, or set formula."
             )
-        half_life = None if self.half_life is None else HalfLife.of(self.half_life)
-        roles = replace(roles, time=half_life.column if half_life else None)
+        setting = self.half_life if half_life is None else half_life
+        halving = None if setting is None else HalfLife.of(setting)
+        roles = replace(roles, time=halving.column if halving else None)
         design = build_design(source, self._specification(), roles, self._classifies)
         if roles.targets == ("<y>0",) and not self.__sklearn_tags__().target_tags.multi_output:
             message = "A column-vector y was passed when a 1d array was expected."
@@ -208,7 +214,7 @@ class Estimator(Results):
             options.family,
             folds,
             factors,
-            decay=half_life.decay(design) if half_life else None,
+            decay=halving.decay(design) if halving else None,
         )
         if store is None:
             return Dataset(source, encoder, self.progress, self.persist)
