@@ -85,7 +85,7 @@ class Sketch:
         return np.bincount(self.segments, excess * self._below(shares), n_segments)
 
     @property
-    def _columns(self) -> tuple[np.ndarray, ...]:
+    def _columns(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         return self.segments, self.values, self.weights, self.amounts
 
     def _below(self, shares: np.ndarray) -> np.ndarray:
