@@ -15,7 +15,7 @@ from glr_dask.errors import DataError
 from glr_dask.execution.internals import Shuffles, optimised_together
 from glr_dask.execution.passes import gather
 from glr_dask.execution.plan import Graph, Partition, Plan
-from glr_dask.sources.memory import as_matrix
+from glr_dask.sources.memory import as_matrix, is_pandas
 
 
 def is_frame(collection: Any) -> bool:
@@ -90,4 +90,18 @@ def side_by_side(row: Sequence[Any]) -> Any:
     """One row block, from its blocks of columns."""
     if len(row) == 1:
         return row[0]
-    return sp.hstack(list(map(as_matrix, row))) if sp.issparse(row[0]) else np.hstack(row)
+    return sp.hstack(list(map(as_matrix, row))) if sp.issparse(row[0]) else _joined(row, axis=1)
+
+
+def end_to_end(pieces: Sequence[tuple[Any, slice]]) -> Any:
+    """Some rows of each of several row blocks. Through NumPy, pandas' types would be lost."""
+    if is_pandas(pieces[0][0], "Series", "DataFrame"):
+        import pandas as pd
+
+        return pd.concat([block.iloc[rows] for block, rows in pieces])
+    return _joined([block[rows] for block, rows in pieces], axis=0)
+
+
+def _joined(arrays: Sequence[Any], axis: int) -> Any:
+    is_masked = any(isinstance(array, np.ma.MaskedArray) for array in arrays)
+    return np.ma.concatenate(arrays, axis) if is_masked else np.concatenate(arrays, axis)

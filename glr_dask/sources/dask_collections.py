@@ -17,7 +17,7 @@ from glr_dask.execution import internals
 from glr_dask.execution.passes import gather
 from glr_dask.execution.plan import Partition, Plan
 from glr_dask.sources.columns import Column, Kind, is_all_missing, kind_of, type_of
-from glr_dask.sources.dask_blocks import Blocks, empty_block, is_frame, side_by_side
+from glr_dask.sources.dask_blocks import Blocks, empty_block, end_to_end, is_frame, side_by_side
 from glr_dask.sources.dask_locations import locations_of
 from glr_dask.sources.memory import LengthError, MemorySource, as_columns, require_length
 from glr_dask.sources.source import RawChunk, Request, Source
@@ -235,6 +235,6 @@ class _Reader:
             if pieces[0][1] == slice(None):
                 companions[role] = pieces[0][0]
             else:
-                companions[role] = np.concatenate([np.asarray(p)[rows] for p, rows in pieces])
+                companions[role] = end_to_end(pieces)
         table = MemorySource(data, companions, self.stream)
         return table.chunks(self.request, range(table.n_rows), self.share)

@@ -59,7 +59,7 @@ def as_columns(values: Any, name: str) -> dict[str, Column | pa.ChunkedArray]:
         if not isinstance(values, list | tuple) and not hasattr(values, "ndim"):
             values = np.asarray(values)
         if np.ndim(values) == 2:
-            return {f"{name}{j}": as_column(c, name) for j, c in enumerate(np.asarray(values).T)}
+            return {f"{name}{j}": as_column(c, name) for j, c in enumerate(_unmasked(values).T)}
         if np.ndim(values) != 1:
             raise DataError(f"{name} must be a column name, or an array with a value for each row.")
     return {name: as_column(values, name)}

@@ -146,3 +146,21 @@ def test_a_few_files_among_others_do_not_claim_their_folder(tmp_path):
         FRAME.to_csv(tmp_path / name)
     locations = open_source(dd.read_csv(tmp_path / "*.csv"), {}).locations()
     assert locations == [str(tmp_path / "feb.csv"), str(tmp_path / "jan.csv")]
+
+
+@pytest.mark.parametrize("targets", ["y", ["y", "key"]])
+def test_masked_values_are_missing_however_the_arrays_are_chunked(targets):
+    X, y = WIDE[["a", "b"]].to_numpy(), WIDE[targets].to_numpy()
+    X, y = (np.ma.masked_greater(values, np.quantile(values, 0.9)) for values in (X, y))
+    model = glr.LinearRegression(missing="drop")
+    expected = model.fit(X.filled(np.nan), y.filled(np.nan)).coef_
+    assert_allclose(model.fit(X, y).coef_, expected)
+    assert_allclose(model.fit(da.from_array(X, (70, 1)), da.from_array(y, 90)).coef_, expected)
+
+
+def test_a_series_with_other_partitions_keeps_its_type():
+    ids = (WIDE.key + 2**60).astype("Int64").where(WIDE.key > 0)
+    model = glr.LinearRegression(features=["a"], missing="drop")
+    expected = model.fit(WIDE[WIDE.key > 0], "y", cluster="key").coef_table()
+    model.fit(dd.from_pandas(WIDE, 3), "y", cluster=dd.from_pandas(ids, 4))
+    assert_allclose(model.coef_table(), expected)
