@@ -55,6 +55,7 @@ class CrossValidated(Penalised):
         exposure: Any = None,
         cluster: Any = None,
         store: StorePath = None,
+        half_life: tuple[str, str | float] | None = None,
         folds: Any = None,
         groups: Any = None,
     ) -> Self:
@@ -65,7 +66,7 @@ class CrossValidated(Penalised):
         """
         started, options = time.perf_counter(), self._options()
         if isinstance(X, Statistics):
-            return super().fit(X)
+            return super().fit(X, half_life=half_life)
         if folds is not None and groups is not None:
             raise ValueError("Give folds or groups, not both.")
         random = None
@@ -78,7 +79,7 @@ class CrossValidated(Penalised):
         source, roles = self._open_data(
             X, y, sample_weight, offset, exposure, cluster, folds=folds, groups=groups
         )
-        with self._dataset(source, roles, options, store, random) as dataset:
+        with self._dataset(source, roles, options, store, random, half_life) as dataset:
             outcome = fit_model(dataset, options, Folds(), self._warm_start(self))
         return self._finish(outcome.model, None, started)
 

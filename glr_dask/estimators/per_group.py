@@ -66,6 +66,7 @@ class PerGroup(Probabilities, Fitted):
         exposure: Any = None,
         cluster: Any = None,
         store: StorePath = None,
+        half_life: tuple[str, str | float] | None = None,
     ) -> Self:
         """Fit every group. The arguments are those of the estimator's `fit`."""
         started, estimator = time.perf_counter(), self.estimator
@@ -78,7 +79,7 @@ class PerGroup(Probabilities, Fitted):
             raise ValueError("by must name at least one column, in a string or a list.")
         source, roles = estimator._open_data(X, y, sample_weight, offset, exposure, cluster)
         roles = replace(roles, keys=tuple(as_names(self.by)))
-        with estimator._dataset(source, roles, options, store) as dataset:
+        with estimator._dataset(source, roles, options, store, half_life=half_life) as dataset:
             outcome = fit_model(dataset, options, ByGroup(), estimator._warm_start(self))
         self.model_ = concluded(outcome.model, started)
         return self

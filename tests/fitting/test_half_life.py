@@ -144,3 +144,20 @@ def test_statistics_keep_no_times_but_a_saved_model_keeps_its_setting(tmp_path):
     loaded = glr.load(tmp_path / "m") if model.fit(rows, "y").save(tmp_path / "m") else None
     assert loaded.half_life == ("at", "1d")
     assert loaded.evaluate(rows.drop(columns="at")) == model.evaluate(rows)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda **given: glr.LinearRegression(**ABC, **given),
+        lambda **given: glr.LassoCV(**ABC, alphas=3, **given),
+        lambda **given: glr.PerGroup(glr.LinearRegression(**ABC, **given), "w"),
+    ],
+)
+def test_it_may_be_given_to_fit_for_that_fit_alone(make):
+    rows = pd.concat(map(rows_of, range(6)), ignore_index=True)
+    expected = make().fit(rows, "y", halved(rows["at"], 2)).predict(rows)
+    for model in (make(), make(half_life=("at", "9d"))):
+        assert_allclose(model.fit(rows, "y", half_life=("at", "2d")).predict(rows), expected)
+    model = make().fit(rows, "y", half_life=("at", "2d"))
+    assert_allclose(model.fit(rows, "y").predict(rows), make().fit(rows, "y").predict(rows))
