@@ -57,19 +57,28 @@ class ConjugateGradients:
             box = self.box
             if box is None or ((box.low <= self.step) & (self.step <= box.high)).all():
                 return
-            if not (yield from self._cut_back(box, start, residual)):
-                return
+            yield from self._cut_back(box, start, residual)
 
     def _times(self, direction: np.ndarray) -> Solver[np.ndarray]:
         self.n_products += 1
         return self.system.times(direction)
 
+    def _preconditioner(self) -> Preconditioner:
+        """Without the coordinates at a wall that the slope or the first guess pushes past it."""
+        if self.box is None:
+            return self.system.precondition(np.ones(self.step.shape, bool))
+        at_low, at_high = self.step <= self.box.low, self.step >= self.box.high
+        moving = ~(at_low & (self.residual <= 0) | at_high & (self.residual >= 0))
+        while True:
+            precondition = self.system.precondition(moving)
+            guess = precondition(self.residual)
+            wrong = at_low & (guess < 0) | at_high & (guess > 0)
+            if not wrong.any():
+                return precondition
+            moving &= ~wrong
+
     def _round(self) -> Solver[None]:
-        system, start, moving = self.system, self.step, np.ones(self.step.shape, bool)
-        if self.box is not None:
-            can_rise = (start < self.box.high) & ((start > self.box.low) | (self.residual > 0))
-            moving = can_rise | ((start > self.box.low) & (self.residual < 0))
-        precondition = system.precondition(moving)
+        system, start, precondition = self.system, self.step, self._preconditioner()
         direction, last_product = None, 0.0
         while True:
             guess = precondition(self.residual)
@@ -98,22 +107,22 @@ class ConjugateGradients:
         squares = (np.vdot(self.system.diagonal, move**2) for move in (excess, self.step - start))
         return bool(next(squares) > _OUTSIDE * next(squares))
 
-    def _cut_back(self, box: Box, start: np.ndarray, residual: np.ndarray) -> Solver[bool]:
-        """Clip ever shorter parts of a round's move until one descends. False if none does."""
+    def _cut_back(self, box: Box, start: np.ndarray, residual: np.ndarray) -> Solver[None]:
+        """Clip ever shorter parts of a round's move into the box, until one descends."""
         move, length = self.step - start, 1.0
+        walls = np.where(move > 0, box.high, box.low)
         with np.errstate(all="ignore"):
-            rooms = (np.where(move > 0, box.high, box.low) - start) / move
+            rooms = np.where(move == 0, np.inf, (walls - start) / move)
         first_wall = float(rooms.min(where=rooms > 0, initial=1.0))
-        for share in (0.25, 0.1, 0.0, 0.1, 0.1):
-            end = np.where(rooms <= length, start + 2 * move, start + length * move)
-            end = end.clip(box.low, box.high)
-            promise = np.vdot(end - start, residual)
+        while True:
+            end, best = np.where(rooms <= length, walls, start + length * move), 0.0
+            change, promise = 0 * move, np.vdot(end - start, residual)
             if promise > 0:
                 change = yield from self._times(end - start)
-                if np.vdot(end - start, change) < 1.9 * promise:
-                    self.step, self.residual = end, residual - change
-                    self.flatness = 1.0
-                    return True
-            length = max(share * length, first_wall) if length > first_wall else length / 10
-        self.step, self.residual, self.error = start, residual, np.inf
-        return False
+                best = promise / max(np.vdot(end - start, change), 1e-300)
+            if best > 0.55 or length <= first_wall:
+                break
+            length = max(length * float(np.clip(np.sqrt(best), 0.01, 0.4)), first_wall)
+        if best <= 0.55:  # Even what is clipped at once spoils the move, so go the best part of it.
+            end, change = start + best * (end - start), best * change
+        self.step, self.residual, self.flatness = end, residual - change, 1.0

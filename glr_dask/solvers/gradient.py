@@ -112,7 +112,9 @@ class _Face:
         # A term whose rows have lost their curvature would leap, so it is given more.
         diagonal, longest = model.diagonal[:, self.terms], 4 + problem.size(here.point)
         self.damping = (np.abs(self.downhill) * self.reach / longest - diagonal).clip(0)
-        self.damping += 1e-13 * diagonal
+        # Under a lasso the model can be flat up to a kink. This damping fades as the slope does.
+        unrest = 0.0 if self.box is None else self._size(self.downhill / (diagonal + self.damping))
+        self.damping += (1e-13 + 0.01 * min(unrest, 1.0)) * diagonal
         self.diagonal = diagonal + self.damping
 
     def _choose_terms(self, here: Position, downhill: np.ndarray) -> None:
@@ -139,7 +141,7 @@ class _Face:
     def _goal(self, size: float) -> float:
         """A step need be no more exact than the quadratic model is."""
         assert self.problem.likelihood is not None
-        bending = 1e-3 if self.problem.likelihood.family.least_squares else min(size / 3, 0.2)
+        bending = 1e-3 if self.problem.likelihood.family.least_squares else min(size, 0.2)
         return max(size * bending, self.model.tol / 3, 1e-15)
 
     def _times(self, direction: np.ndarray) -> Solver[np.ndarray]:

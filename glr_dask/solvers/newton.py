@@ -125,7 +125,7 @@ class _Descent:
 
             expected = size / _LEAP_GAIN if proposal.step is newton.leap else size
             self.detail = newton.next_detail(self.detail, iteration, expected, stalling)
-            if not (yield from self._advance(proposal)):
+            if not (size and (yield from self._advance(proposal))):
                 break
         return Solution(self.here.point, iteration, False, self.here.sums, self.here.point)
 
