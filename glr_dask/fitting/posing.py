@@ -59,8 +59,12 @@ class XYMoments:
         terms: CoefficientIndex,
         options: Options,
         strengths: tuple[float, float] | None = None,
+        aliased: np.ndarray | None = None,
     ) -> Problem:
-        """`strengths` multiply the L1 and L2 penalties; by default they are the options'."""
+        """`strengths` multiply the L1 and L2 penalties; by default they are the options'.
+
+        Margins cannot tell which terms are `aliased`, and must be told.
+        """
         moments, columns = self.moments, terms.columns
         penalty = terms.penalty.scaled(*(strengths or options.strengths(moments.weight)))
         if options.standardize:
@@ -72,5 +76,12 @@ class XYMoments:
             )
         means, deviations = moments.means[self.x], moments.deviations[self.x]
         return Problem.from_margins(
-            self.layout, columns, penalty, means, deviations, moments.weight, moments.n_rows
+            self.layout,
+            columns,
+            penalty,
+            means,
+            deviations,
+            moments.weight,
+            moments.n_rows,
+            aliased,
         )

@@ -49,6 +49,7 @@ class Setup:
         terms: CoefficientIndex,
         target: int = 0,
         strengths: tuple[float, float] | None = None,
+        aliased: np.ndarray | None = None,
     ) -> Setup:
         joint = XYMoments(design, survey.moments)
         classes = joint.classes
@@ -64,7 +65,7 @@ class Setup:
             problem = replace(problem, reach=problem.reach / scale, unit=scale)
             return replace(problem, n_outputs=len(intercepts), likelihood=likelihood)
 
-        problem = adapted(joint.problem(terms, options, strengths), likelihood)
+        problem = adapted(joint.problem(terms, options, strengths, aliased), likelihood)
         weight = np.array([[problem.weight]])
         null = Problem.from_gram(
             CONSTANT, np.zeros(1, int), Penalty.none(1), weight, problem.n_rows

@@ -17,6 +17,7 @@ from glr_dask.fitting.posing import XYMoments
 from glr_dask.fitting.starting import NARROW, Setup
 from glr_dask.fitting.warm_start import WarmStart
 from glr_dask.inference.fit import Fit
+from glr_dask.solvers.aliasing import aliased_terms
 from glr_dask.summaries.by_key import SummariseByKey
 from glr_dask.summaries.moments import MAX_WIDTH
 from glr_dask.summaries.questions import Key, Solver, together
@@ -48,12 +49,15 @@ class Steps(Method[Survey]):
         self, survey: Survey, terms: CoefficientIndex, start: WarmStart | None, target: int
     ) -> Solver[Fit]:
         setup = Setup.of(survey, self.design, self.options, terms, target)
+        aliased = yield from aliased_terms(setup.problem)
+        if aliased.any():
+            setup = Setup.of(survey, self.design, self.options, terms, target, aliased=aliased)
         point = setup.warm(start)
         if point is None and Pilot.is_useful(setup, survey):
             pilot = Pilot(setup, survey, self.design)
             point = pilot.fit(setup.problem, setup.start)
             setup = pilot.tuned_setup()
-        return descend_with_null(setup, setup.start if point is None else point)
+        return (yield from descend_with_null(setup, setup.start if point is None else point))
 
     def largest_useful_l1(self, summary: Survey, terms: CoefficientIndex) -> Solver[float]:
         setup = Setup.of(summary, self.design, self.options, terms, strengths=(1.0, 0.0))

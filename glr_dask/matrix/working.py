@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
 
 from glr_dask.errors import ChangingRowsError
 from glr_dask.kernels.by_level import add_gathered, add_scattered
+from glr_dask.kernels.by_row import add_sums_and_squares, add_two_products
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.gram import Gram
 from glr_dask.matrix.indicators import LevelSums
@@ -85,7 +87,11 @@ class WorkingMatrix:
         dense = weights[:, : shape.n_dense]  # BLAS is slow to multiply by the constant alone.
         result = dense * self.dense if shape.n_dense == 1 else dense @ self.dense
         if self.sparse is not None:
-            result += (self.sparse @ weights[:, shape.n_dense : shape.n_numeric].T).T
+            tables = weights[:, shape.n_dense : shape.n_numeric].T
+            if len(weights) == 2:  # As in each sweep of conjugate gradients.
+                add_two_products(result, np.ascontiguousarray(tables), *_entries(self.sparse))
+            else:
+                result += (self.sparse @ tables).T
         for columns, cells, values in self._slots():
             for sums, table in zip(result, np.ascontiguousarray(weights[:, columns]), strict=True):
                 add_gathered(sums, table, cells, _ONES if values is None else values)
@@ -119,16 +125,30 @@ class WorkingMatrix:
             result[:, shape.n_dense : shape.n_numeric] = (self.sparse.T @ vectors.T).T
         for columns, cells, values in self._slots():
             for sums, vector in zip(result[:, columns], vectors, strict=True):
-                own = np.zeros(len(sums))
-                scaled = np.ascontiguousarray(vector if values is None else vector * values, float)
-                add_scattered(own, cells, scaled)
-                sums[:] = own
+                scaled = vector if values is None else vector * values
+                sums[:] = _sum_by_cell(cells, scaled, len(sums))
         return result
 
-    def squared(self) -> WorkingMatrix:
-        """The matrix of squared entries."""
-        sparse = None if self.sparse is None else self.sparse.power(2)
-        return replace(self, dense=np.square(self.dense), sparse=sparse)
+    def sums_and_squares(self, weights: np.ndarray) -> np.ndarray:
+        """U'w and (U²)'w for each row w of `weights`: (k, rows) to (2, k, columns)."""
+        shape, weights = self.layout.shape, np.ascontiguousarray(weights, float)
+        result = np.empty((2, len(weights), self.layout.width))
+        result[0, :, : shape.n_dense] = weights @ self.dense.T
+        result[1, :, : shape.n_dense] = weights @ np.square(self.dense).T
+        for weight, both in zip(weights, result.swapaxes(0, 1), strict=True):
+            if self.sparse is not None:
+                table = np.zeros((len(shape.sparse), 2))
+                add_sums_and_squares(table, weight, *_entries(self.sparse))
+                both[:, shape.n_dense : shape.n_numeric] = table.T
+            for columns, cells, values in self._slots():
+                size = len(both[0, columns])
+                if values is None:  # An indicator is its own square.
+                    both[:, columns] = _sum_by_cell(cells, weight, size)
+                else:
+                    both[:, columns] = [
+                        _sum_by_cell(cells, weight * values**n, size) for n in (1, 2)
+                    ]
+        return result
 
     def other_columns(self) -> sp.csr_array:
         """The columns after the dense ones, as a sparse matrix (rows, columns)."""
@@ -149,9 +169,16 @@ class WorkingMatrix:
         """U'WU for weights that are not negative. `rough` allows float32 in the dense part."""
         return gram_of(self.layout, [(self, weight)], rough)
 
+    @cached_property
+    def _rough_dense(self) -> np.ndarray:
+        return self.dense.astype(np.float32)
+
     def _square(self, weight: np.ndarray | None, rough: bool) -> np.ndarray:
         dense = self.dense
-        square = dense @ dense.T if weight is None else _weighted_square(dense, weight, rough)
+        if weight is None:
+            square = dense @ dense.T
+        else:
+            square = _weighted_square(self._rough_dense if rough else dense, weight)
         if self.sparse is None:
             return square
         weighted = self.sparse if weight is None else self.sparse * weight[:, None]
@@ -190,6 +217,16 @@ def cache_tiles(block: DesignBlock, layout: WorkingLayout) -> Iterator[DesignBlo
     return iter([block]) if layout.width > 100 else dense_tiles(block, layout)
 
 
+def _entries(matrix: sp.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    return matrix.indptr, matrix.indices, matrix.data
+
+
+def _sum_by_cell(cells: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
+    sums = np.zeros(size)
+    add_scattered(sums, cells, np.ascontiguousarray(values, float))
+    return sums
+
+
 def _combination(slopes: np.ndarray, columns: tuple[np.ndarray, ...]) -> np.ndarray:
     result, product = np.zeros(columns[0].shape), np.empty(columns[0].shape)
     for slope, column in zip(slopes, columns, strict=True):
@@ -197,14 +234,17 @@ def _combination(slopes: np.ndarray, columns: tuple[np.ndarray, ...]) -> np.ndar
     return result
 
 
-def _weighted_square(dense: np.ndarray, weight: np.ndarray, rough: bool) -> np.ndarray:
+def _weighted_square(dense: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Tile by tile, so that the scaled copy never leaves the cache."""
-    step, roots = max(_TILE_CELLS // len(dense), 2048), np.sqrt(weight)
-    buffer = np.empty_like(dense[:, :step], dtype=np.float32 if rough else float)
+    step, roots = (
+        max(_TILE_CELLS // len(dense), 2048),
+        np.sqrt(weight).astype(dense.dtype, copy=False),
+    )
+    buffer = np.empty_like(dense[:, :step])
     square = np.zeros((len(dense), len(dense)))
     for start in range(0, len(weight), step):
         tile, scaled = slice(start, start + step), buffer[:, : len(weight) - start]
-        np.multiply(dense[:, tile], roots[tile], out=scaled, casting="same_kind")
+        np.multiply(dense[:, tile], roots[tile], out=scaled)
         square += scaled @ scaled.T
     return square
 

@@ -96,40 +96,38 @@ class _Face:
     """The `terms` that can move, each on its side of zero. Under a lasso they are few."""
 
     def __init__(self, model: _Implicit, here: Position) -> None:
-        problem, limits = model.problem, model.problem.limits
-        self.model, self.problem, self.probe = (
-            model,
-            problem,
-            problem.probe(here.point, Detail.NONE),
-        )
+        problem = model.problem
+        self.model, self.problem = model, problem
+        self.probe = problem.probe(here.point, Detail.NONE)
         self.terms: slice | np.ndarray = slice(None)
         self.box: Box | None = None
         if problem.penalty.is_smooth:
-            self.downhill = problem.table(-here.slope * ~problem.pinned)
+            self.downhill = steepest = problem.table(-here.slope * ~problem.pinned)
         else:
-            self._choose_terms(here, -limits.steepest(here.point, here.slope))
-        self.reach = problem.reach[self.terms]
+            steepest = self._choose_terms(here)
+        self.reach, diagonal = problem.reach[self.terms], model.diagonal[:, self.terms]
+
         # A term whose rows have lost their curvature would leap, so it is given more.
-        diagonal, longest = model.diagonal[:, self.terms], 4 + problem.size(here.point)
-        self.damping = (np.abs(self.downhill) * self.reach / longest - diagonal).clip(0)
+        longest = 4 + problem.size(here.point)
+        self.damping = (np.abs(steepest) * self.reach / longest - diagonal).clip(0)
         # Under a lasso the model can be flat up to a kink. This damping fades as the slope does.
-        unrest = 0.0 if self.box is None else self._size(self.downhill / (diagonal + self.damping))
+        unrest = 0.0 if self.box is None else self._size(steepest / (diagonal + self.damping))
         self.damping += (1e-13 + 0.01 * min(unrest, 1.0)) * diagonal
         self.diagonal = diagonal + self.damping
 
-    def _choose_terms(self, here: Position, downhill: np.ndarray) -> None:
+    def _choose_terms(self, here: Position) -> np.ndarray:
+        """Sets the terms, their box and the way downhill. Returns their steepest slopes."""
         problem, limits = self.problem, self.problem.limits
-        moves = problem.table((downhill != 0) | (here.point != 0) | (limits.l1 == 0)).any(axis=0)
-        moves[0] = True
-        self.terms = np.flatnonzero(moves)
-        point, self.downhill, l1, low, high = (
-            problem.table(values)[:, self.terms]
-            for values in (here.point, downhill, limits.l1, limits.low, limits.high)
-        )
-        side = np.sign(np.where(point == 0, self.downhill, point))
-        low = np.where((l1 > 0) & (side >= 0), np.maximum(low, 0.0), low)
-        high = np.where((l1 > 0) & (side <= 0), np.minimum(high, 0.0), high)
-        self.box = Box(low - point, high - point)
+        may_move = (np.abs(here.slope) >= limits.l1) | (here.point != 0)
+        self.terms = np.flatnonzero(np.r_[True, problem.table(may_move).any(axis=0)[1:]])
+        places = problem.table(np.arange(len(here.point)))[:, self.terms]
+        point, slope, own = here.point[places], here.slope[places], limits[places]
+        steepest = own.steepest(point, slope)
+        side = np.sign(np.where(point == 0, -steepest, point))
+        low = np.where((own.l1 > 0) & (side >= 0), np.maximum(own.low, 0.0), own.low)
+        high = np.where((own.l1 > 0) & (side <= 0), np.minimum(own.high, 0.0), own.high)
+        self.box, self.downhill = Box(low - point, high - point), -slope - own.l1 * side
+        return steepest
 
     def system(self) -> System:
         return System(self._times, self.diagonal, self._preconditioner, self._size, self._goal)
@@ -149,7 +147,8 @@ class _Face:
         if self.box is not None:
             whole = np.zeros_like(self.model.diagonal)
             whole[:, self.terms] = direction
-        sums = yield from ask(Sweep(self.probe, problem.basis.working(whole)))
+        vectors = np.concatenate([self.probe.weights, problem.basis.working(whole)])
+        sums = yield from ask(Sweep(self.probe.likelihood, vectors, self.probe.without))
         product = (sums @ problem.basis.vectors)[:, self.terms] / problem.weight
         if problem.has_ridge:
             product += problem.ridge_slope(whole)[:, self.terms]

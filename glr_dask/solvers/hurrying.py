@@ -1,4 +1,4 @@
-"""Better steps than Newton's, where the loss is far from a quadratic."""
+"""Bolder steps than Newton's, where the loss is far from a quadratic."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from collections import deque
 import numpy as np
 
 from glr_dask.solvers.problem import Problem
-from glr_dask.solvers.quadratic import Quadratic, SquareQuadratic
 
 _STRETCH = 4.0
 _MEMORY = 6
@@ -48,24 +47,3 @@ class Hurry:
         moves, changes = np.diff(self.points, axis=0), np.diff(self.steps, axis=0)
         shares = np.linalg.lstsq((changes * self.reach).T, step * self.reach, rcond=1e-10)[0]
         return step - shares @ (moves + changes)
-
-
-def by_rates(problem: Problem, step: np.ndarray, quadratic: Quadratic) -> np.ndarray | None:
-    """To raise a level's rate by the share r, Newton adds r to η, where log(1 + r) is exact."""
-    assert problem.likelihood is not None
-    layout, columns, family = problem.layout, problem.basis.selected, problem.likelihood.family
-    plain = {(len(factor.categoricals), factor.monomials) for factor in layout.shape.factors}
-    is_poisson = family.canonical and family.offset_power == 1
-    if not (is_poisson and problem.intercept and isinstance(quadratic, SquareQuadratic)):
-        return None
-    # A longer step may be one of separation, which a correction would hide.
-    if columns is None or plain != {(1, ((),))} or problem.size(step) >= 0.3:
-        return None
-    shares, extra = (quadratic.scale / quadratic.scale[0]) ** 2, np.zeros_like(step)
-    for span in layout.spans:
-        own = (span.start <= columns) & (columns < span.stop)
-        change = step[own] - shares[own] @ step[own]  # The common part is the intercept's.
-        extra[own] = np.log1p(change) - change
-    # The steps of nested levels cancel in η, and their corrections do not.
-    times = quadratic.curvature.times
-    return step + extra if extra @ times(extra) < 0.03 * step @ times(step) else None

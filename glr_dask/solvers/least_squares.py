@@ -9,13 +9,11 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import brentq
 
-from glr_dask.solvers.active_set import NOISE, DenseCurvature, minimise
+from glr_dask.solvers.active_set import DenseCurvature, minimise
 from glr_dask.solvers.penalty import Penalty
 from glr_dask.solvers.problem import Problem
 from glr_dask.solvers.rank import Inverse
 from glr_dask.summaries.moments import ROUNDING
-
-_LOOK_AHEAD = 30  # How many alphas of a path to try at once.
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,28 +126,13 @@ class LeastSquares:
         """The first target's optimum under the penalty times each alpha, in turn."""
         unit, curvature = self.problem.penalty, None
         points: list[np.ndarray] = []
-        while len(points) < len(alphas):
-            penalty = unit.scaled(alphas[len(points)], alphas[len(points)])
+        for alpha in alphas:
+            penalty = unit.scaled(alpha, alpha)
             if curvature is None or unit.l2.any():
                 curvature = self.curvature(penalty)
             start = points[-1][None] if points else None
             points.append(self.solve_with(penalty, curvature, start, rounds=1)[0][0])
-            if len(points) > 1 and not unit.l2.any():
-                points.extend(self._straight_on(curvature, points[-2:], alphas[len(points) - 2 :]))
         return np.array(points)
-
-    @np.errstate(all="ignore")
-    def _straight_on(
-        self, curvature: DenseCurvature, ends: list[np.ndarray], alphas: np.ndarray
-    ) -> np.ndarray:
-        """A lasso's path is piecewise linear: the further optima on the line through two."""
-        ahead, unit = alphas[2:_LOOK_AHEAD, None], self.problem.penalty
-        points = ends[1] + (ends[1] - ends[0]) * ((ahead - alphas[1]) / (alphas[1] - alphas[0]))
-        slopes = (points - self.origin[0]) @ curvature.matrix - self.right[0] / self.problem.weight
-        urges = np.abs(unit.scaled(ahead, 0).steepest(points, slopes)) / curvature.scale
-        noise = NOISE * np.abs(self.right[0] / curvature.scale).max() / self.problem.weight
-        optimal = ((urges <= noise) & (unit.low <= points) & (points <= unit.high)).all(axis=1)
-        return points[np.logical_and.accumulate(optimal)]
 
     def multipliers(self, max_l1: float, max_l2_squared: float) -> tuple[float, float]:
         """The strengths (L1, L2) of the penalty whose optimum meets the norms' limits.

@@ -8,7 +8,7 @@ from typing import ClassVar, cast
 import numpy as np
 
 from glr_dask.solvers.active_set import NOISE, DenseCurvature
-from glr_dask.solvers.hurrying import Hurry, by_rates
+from glr_dask.solvers.hurrying import Hurry
 from glr_dask.solvers.linesearch import Line, Position, promised_decrease, visit
 from glr_dask.solvers.problem import Problem, Solution
 from glr_dask.solvers.quadratic import Proposal, Quadratic, SquareQuadratic
@@ -106,10 +106,9 @@ class _Descent:
                 self.mean_curvature = _total_curvature(here.sums) / problem.weight
                 quadratic = newton.quadratic(problem, here.sums, self.scale)
             proposal = yield from quadratic.propose(here)
-            leaps = iteration == 1 and newton.leap is not None
-            corrected = newton.leap if leaps else by_rates(problem, proposal.step, quadratic)
-            if corrected is not None and self._is_believable(corrected, proposal.step):
-                proposal = Proposal(corrected)
+            leap = newton.leap if iteration == 1 else None
+            if leap is not None and self._is_believable(leap, proposal.step):
+                proposal = Proposal(leap)
             size = problem.size(proposal.step)
             stalling = size > 0.2 * self.last_size > 0
 
@@ -123,7 +122,7 @@ class _Descent:
             if done and (self.detail is Detail.FINAL or not newton.inference):
                 return self._solution(proposal.step, escape, iteration)
 
-            expected = size / _LEAP_GAIN if proposal.step is newton.leap else size
+            expected = size / _LEAP_GAIN if proposal.step is leap else size
             self.detail = newton.next_detail(self.detail, iteration, expected, stalling)
             if not (size and (yield from self._advance(proposal))):
                 break

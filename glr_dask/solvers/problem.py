@@ -86,11 +86,14 @@ class Problem:
         deviations: np.ndarray,
         weight: float,
         n_rows: int,
+        aliased: np.ndarray | None = None,
     ) -> Problem:
-        """The same from raw columns' means and deviations. Only constant terms can be aliased."""
+        """The same from raw columns' means and deviations, less constant and `aliased` terms."""
         intercept = 0 in columns[:1]
         idle = (deviations == 0) & ((means == 0) | intercept)
         kept = ~(idle[columns] & penalty.absent) | (columns == 0)
+        if aliased is not None:
+            kept &= ~aliased
         sizes = np.where(deviations > 0, deviations, np.abs(means) * ~idle)
         sizes[0] = 1.0
         basis = Basis.of(layout, columns[kept], penalty.smooth[kept], sizes)

@@ -197,9 +197,7 @@ class Rows:
     def diagonal(self, curvature: np.ndarray) -> np.ndarray:
         """U'h and (U²)'h, for each output's own curvature h."""
         own = curvature * (1 - curvature) if self.family.couples_outputs else curvature
-        own = self.block.weighted(own)
-        matrices = self.matrix, self.matrix.squared()
-        return np.array([matrix.transposed_times(own) for matrix in matrices])
+        return self.matrix.sums_and_squares(self.block.weighted(own))
 
     def grams(self, curvature: np.ndarray, rough: bool = False) -> list[Gram]:
         """U'HU. For classes, a matrix for every two of them, or all of those in one stack."""

@@ -130,8 +130,9 @@ class Margins:
         require_levels(layout)
         weights = block.weighted(np.ones((1, block.n_rows)))
         raw = WorkingMatrix.of(block, replace(layout, centre=np.zeros_like(layout.centre)))
-        means = raw.transposed_times(weights)[0] / weight
-        squares = raw.squared().transposed_times(weights)[0] - weight * means**2
+        sums, squares = raw.sums_and_squares(weights)[:, 0]
+        means = sums / weight
+        squares -= sums * means
         deviations = raw.dense - means[: shape.n_dense, None]
         squares[: shape.n_dense] = np.square(deviations, out=deviations) @ weights[0]
         require_finite(squares, shape)
@@ -154,6 +155,8 @@ class Margins:
         )
 
     def moved(self, layout: WorkingLayout) -> Margins:
+        if layout.width == self.layout.width:  # It has no more levels.
+            return replace(self, layout=layout)
         columns = self.layout.columns_in(layout)
         means, squares = np.zeros((2, layout.width))
         means[columns], squares[columns] = self.means, self.squares

@@ -97,11 +97,11 @@ def test_running_out_of_iterations_warns(solver):
     assert (model.converged_, model.n_iter_) == (False, 1)
 
 
-def test_one_step_corrects_a_rare_levels_rate():
+def test_few_steps_correct_a_rare_levels_rate():
     frame = pd.DataFrame({"c": np.repeat(["a", "b", "c"], [5_000, 5_000, 2]), "count": 10})
     model = glr.GLM("poisson", warm_start=True).fit(frame, "count")
     frame.loc[frame.c == "c", "count"] = 12
-    assert model.fit(frame, "count").n_iter_ <= 3
+    assert model.fit(frame, "count").n_iter_ <= 4
     assert_allclose(coefficients(model), np.log([10, 1, 1.2]), atol=1e-9)
 
 
