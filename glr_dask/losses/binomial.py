@@ -47,7 +47,8 @@ class Binomial(Loss):
 
     def information(self, eta: np.ndarray) -> np.ndarray:
         if self.canonical:
-            return _logistic(np.zeros(1), eta).curvature
+            tail = np.exp(-np.abs(eta))
+            return tail / np.square(1 + tail)
         one, zero = self._outcomes(eta)
         return -one.slope * zero.slope
 

@@ -31,5 +31,11 @@ class Multinomial(Loss):
         loss = np.log(total) - np.einsum("kn,kn->n", y, eta)
         return RowLoss(loss[None], probability - y, probability)
 
+    def information(self, eta: np.ndarray) -> np.ndarray:
+        probability = eta - eta.max(axis=0)
+        np.exp(probability, out=probability)
+        probability *= 1 / probability.sum(axis=0)
+        return probability
+
 
 MULTINOMIAL = Multinomial(links.SOFTMAX)

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from glr_dask.matrix.layout import dense
 from glr_dask.solvers.conjugate import Box, ConjugateGradients, System
 from glr_dask.solvers.linesearch import Position
 from glr_dask.solvers.newton import Newton
@@ -14,7 +15,7 @@ from glr_dask.solvers.preconditioners import (
     Arrows,
     Preconditioner,
     across_classes,
-    by_gram,
+    by_class,
     runs_of,
 )
 from glr_dask.solvers.problem import Problem, Solution
@@ -44,7 +45,12 @@ class Gradient(Newton):
         totals, squares = sums.diagonal / problem.weight
         diagonal = problem.basis.project_diagonal(squares) + problem.ridge_diagonal
         border = totals @ problem.basis.vectors * problem.intercept
-        return _Implicit(problem, np.where(diagonal > 0, diagonal, 1.0), border, self.tol)
+        squares = None
+        if sums.class_squares is not None and problem.penalty.is_smooth:
+            vectors = dense(problem.basis.vectors)
+            squares = vectors.T @ sums.class_squares @ vectors / problem.weight
+            squares += problem.ridge_curvature()
+        return _Implicit(problem, np.where(diagonal > 0, diagonal, 1.0), border, squares, self.tol)
 
     def is_last(self, problem: Problem, proposal: Proposal, last_size: float) -> bool:
         """The step leaves its own error too. Here passes are many, so `tol` has no margin."""
@@ -77,6 +83,7 @@ class _Implicit:
     problem: Problem
     diagonal: np.ndarray
     border: np.ndarray
+    class_squares: np.ndarray | None
     tol: float
 
     @cached_property
@@ -164,8 +171,8 @@ class _Face:
         penalty, free = problem.penalty[terms], moving.copy()
         free[0] = np.where(penalty.weightless, moving[1:].all(axis=0), moving[0])
         inner: Preconditioner
-        if problem.gram is not None and problem.intercept and self.box is None:
-            inner = by_gram(problem, self.diagonal[:, 0])
+        if self.model.class_squares is not None:
+            inner = by_class(self.model.class_squares, self.diagonal)
         else:
             border = self.model.border[:, terms]
             inner = Arrows.of(self.diagonal, border, runs_of(problem)[terms], free)

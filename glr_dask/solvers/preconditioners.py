@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-from scipy.linalg import eigh
 
 from glr_dask.solvers.problem import Problem
 
@@ -62,17 +61,13 @@ def runs_of(problem: Problem) -> np.ndarray:
     return labels[columns]
 
 
-def by_gram(problem: Problem, shares: np.ndarray) -> Preconditioner:
-    """The exact inverse if all rows had the same curvature: each output's entry of `shares`."""
-    assert problem.gram is not None
-    data, ridge = problem.gram / problem.weight, problem.ridge_curvature()
-    both = shares.mean() * data + ridge
-    scale = np.outer(*[np.sqrt(np.diagonal(both).clip(1e-300))] * 2)
-    # These axes make both matrices diagonal.
-    of_ridge, axes = eigh(ridge / scale, both / scale + 1e-10 * np.eye(len(both)))
-    axes, of_ridge = axes / np.sqrt(np.diagonal(scale))[:, None], of_ridge.clip(0, 1)
-    squares = np.outer(shares / shares.mean(), 1 - of_ridge) + of_ridge
-    return lambda right: (right @ axes / squares) @ axes.T
+def by_class(squares: np.ndarray, diagonal: np.ndarray) -> Preconditioner:
+    """The inverse of each class's curvature with itself, whose `diagonal` may have been raised."""
+    scale = diagonal**-0.5
+    unit = squares * scale[:, :, None] * scale[:, None, :]
+    np.einsum("kii->ki", unit)[:] = np.einsum("kii->ki", unit).clip(1) + 1e-10
+    inverses = np.linalg.inv(unit)
+    return lambda right: scale * (inverses @ (scale * right)[:, :, None])[:, :, 0]
 
 
 def across_classes(inner: Preconditioner, pinned: np.ndarray, ridge: np.ndarray) -> Preconditioner:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 from itertools import combinations
+from math import comb
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from glr_dask.matrix.working import WorkingMatrix, cache_tiles
 from glr_dask.summaries.questions import Key, Question
 
 _BATCH_CELLS = 1 << 20  # How many values of η to hold at once.
+_CLASS_CELLS = 1 << 17  # Those of many classes go through many steps, and should stay in the cache.
+_FEW_COLUMNS = 200
 _MANY_CLASSES = 5  # From here, one large product beats a Gram matrix for every two classes.
 
 
@@ -38,6 +41,7 @@ class Derivatives:
 
     `curvature` is as `Rows.grams` gives it, and `diagonal` as `Rows.diagonal` does.
     `information` is given where it differs from the curvature.
+    `class_squares` goes with the diagonal: each class's curvature with itself, if that is small.
     """
 
     loss: float
@@ -46,6 +50,7 @@ class Derivatives:
     diagonal: np.ndarray | None = None
     information: list[Gram] | None = None
     pearson: float | None = None
+    class_squares: np.ndarray | None = None
 
     def __add__(self, other: Derivatives) -> Derivatives:
         with np.errstate(over="ignore", invalid="ignore"):
@@ -103,14 +108,16 @@ class Likelihood:
     target: int = 0
 
     def rows(self, block: DesignBlock, matrix: WorkingMatrix | None = None) -> Rows:
-        y = response(block, self.family, self.classes, self.target)
-        return Rows(self.family, block, matrix or WorkingMatrix.of(block, self.layout), y)
+        return Rows(self, block, matrix or WorkingMatrix.of(block, self.layout))
 
     def tiles(self, block: DesignBlock) -> Iterator[Rows]:
         """A block in pieces that stay small, however many classes there are."""
-        n_classes = 1 if self.classes is None else len(self.classes)
+        n_rows = _BATCH_CELLS
+        if self.classes is not None and len(self.classes) > 2:  # Their sums are made for each tile.
+            n_rows = max(_CLASS_CELLS // len(self.classes), 1_000, 4 * self.layout.width)
+            n_rows = min(n_rows, 4 * _BATCH_CELLS // len(self.classes))
         for tile in cache_tiles(block, self.layout):
-            yield from map(self.rows, tile.tiles(_BATCH_CELLS // n_classes))
+            yield from map(self.rows, tile.tiles(n_rows))
 
     def answer(
         self, probes: Sequence[Probe], block: DesignBlock, matrix: WorkingMatrix | None = None
@@ -124,10 +131,17 @@ class Likelihood:
 class Rows:
     """Some rows with their working columns, and their target as the family takes it."""
 
-    family: Loss
+    likelihood: Likelihood
     block: DesignBlock
     matrix: WorkingMatrix
-    y: np.ndarray
+
+    @property
+    def family(self) -> Loss:
+        return self.likelihood.family
+
+    @cached_property
+    def y(self) -> np.ndarray:
+        return response(self.block, self.family, self.likelihood.classes, self.likelihood.target)
 
     def predictor(self, weights: np.ndarray) -> np.ndarray:
         eta = self.matrix.times(weights)
@@ -155,6 +169,14 @@ class Rows:
                 values[:, held_out] = 0.0
         return found
 
+    def curvature(self, eta: np.ndarray, without: Key) -> np.ndarray:
+        """That of `row_loss`. Under a canonical link it needs neither the target nor the loss."""
+        if not self.family.canonical:
+            return self.row_loss(eta, without).curvature
+        curvature = self.family.information(eta)
+        curvature[:, self.positions_of(without)] = 0.0
+        return curvature
+
     @np.errstate(all="ignore")  # A step too far gives an infinite loss, and is retried.
     def answer(self, probes: Sequence[Probe]) -> list[Derivatives]:
         size = max(1, _BATCH_CELLS // self.y.size)
@@ -179,7 +201,8 @@ class Rows:
         if detail is Detail.NONE:
             return sums
         if detail is Detail.DIAGONAL:
-            return replace(sums, diagonal=self.diagonal(losses.curvature))
+            squares = self._class_squares(losses.curvature)
+            return replace(sums, diagonal=self.diagonal(losses.curvature), class_squares=squares)
         sums = replace(sums, curvature=self.grams(losses.curvature, detail is Detail.ROUGH))
         if detail is not Detail.FINAL or family.couples_outputs:
             return sums
@@ -189,15 +212,23 @@ class Rows:
         return replace(sums, information=information, pearson=pearson)
 
     def curved(self, curvature: np.ndarray, moves: np.ndarray) -> np.ndarray:
-        """How some moves of η change the rows' weighted slopes."""
+        """How some moves of η change the rows' weighted slopes. It overwrites them."""
         if self.family.couples_outputs:
-            moves = moves - np.einsum("kn,kn->n", curvature, moves)
-        return self.block.weighted(curvature * moves)
+            moves -= np.einsum("kn,kn->n", curvature, moves)
+        moves *= curvature
+        return self.block.weighted(moves)
 
     def diagonal(self, curvature: np.ndarray) -> np.ndarray:
         """U'h and (U²)'h, for each output's own curvature h."""
         own = curvature * (1 - curvature) if self.family.couples_outputs else curvature
         return self.matrix.sums_and_squares(self.block.weighted(own))
+
+    def _class_squares(self, chances: np.ndarray) -> np.ndarray | None:
+        width = self.matrix.layout.width
+        if not (self.family.couples_outputs and len(self.matrix.dense) == width <= _FEW_COLUMNS):
+            return None
+        own = self.block.weighted(chances * (1 - chances))
+        return self._squares(len(own), lambda rows: [own[:, rows]])
 
     def grams(self, curvature: np.ndarray, rough: bool = False) -> list[Gram]:
         """U'HU. For classes, a matrix for every two of them, or all of those in one stack."""
@@ -206,20 +237,24 @@ class Rows:
             return [matrix.gram(weighted(curvature[0]), rough)]
         n_classes, width = len(curvature), matrix.layout.width
         if n_classes >= _MANY_CLASSES and width == len(matrix.dense) <= n_classes**2:
-            return [Gram(self._stacked_grams(curvature))]
+            scaled = weighted(curvature)
+
+            def pairs(rows: slice) -> Iterator[np.ndarray]:
+                return (scaled[k, rows] * curvature[k + 1 :, rows] for k in range(n_classes - 1))
+
+            return [Gram(self._squares(comb(n_classes, 2), pairs))]
         return [matrix.gram(weighted(p * q), rough) for p, q in combinations(curvature, 2)]
 
-    def _stacked_grams(self, chances: np.ndarray) -> np.ndarray:
-        """The products of every two classes' chances, times those of every two columns."""
-        dense, n_classes = self.matrix.dense, len(chances)
+    def _squares(self, count: int, weights: Callable[[slice], Iterable[np.ndarray]]) -> np.ndarray:
+        """A stack of U'WU for dense columns. `weights` gives some rows' W, `count` in all."""
+        dense = self.matrix.dense
         left, right = np.triu_indices(len(dense))
-        ends = np.cumsum(np.arange(n_classes - 1, 0, -1))
-        sums = np.zeros((ends[-1], len(left)))
-        weighted, step = self.block.weighted(chances), max(_BATCH_CELLS // 4 // len(left), 256)
+        sums, step = np.zeros((count, len(left))), max(_BATCH_CELLS // 4 // len(left), 256)
         for rows in (slice(start, start + step) for start in range(0, self.block.n_rows, step)):
-            columns = dense[left, rows] * dense[right, rows]
-            for first, own in enumerate(np.split(sums, ends[:-1])):
-                own += (weighted[first, rows] * chances[first + 1 :, rows]) @ columns.T
-        stack = np.empty((len(sums), len(dense), len(dense)))
+            products, done = (dense[left, rows] * dense[right, rows]).T, 0
+            for part in weights(rows):
+                sums[done : done + len(part)] += part @ products
+                done += len(part)
+        stack = np.empty((count, len(dense), len(dense)))
         stack[:, left, right] = stack[:, right, left] = sums
         return stack

@@ -64,7 +64,7 @@ class FindEscapes(Question[Remaining]):
         if rows.family.couples_outputs:
             even /= even.sum(axis=0)
         even[:, rows.positions_of(self.probe.without)] = 0.0
-        motion = float(np.vdot(rows.curved(even, moves), moves))
+        motion = float(np.vdot(rows.curved(even, moves.copy()), moves))
         if self.probe.detail is Detail.DIAGONAL:
             return Remaining(int(escapes.sum()), motion, None, rows.diagonal(even)[1])
         return Remaining(int(escapes.sum()), motion, rows.grams(even), None)

@@ -38,7 +38,7 @@ class Sweep(Question[np.ndarray]):
         eta, moves = np.split(rows.matrix.times(self.vectors), 2)
         if rows.block.offset is not None:
             eta += rows.block.offset
-        curvature = rows.row_loss(eta, self.without).curvature
+        curvature = rows.curvature(eta, self.without)
         return rows.matrix.transposed_times(rows.curved(curvature, moves))
 
 
