@@ -115,8 +115,8 @@ def _by_one_step(
 ) -> Solver[_FoldFit | None]:
     """With many rows, one step is all that a fold's fit needs. None if it is not.
 
-    What the step misses changes the held-out loss in the third order. So does the error with which
-    the held-out rows' own quadratic model foretells that loss, and this can be measured.
+    The step is wrong by about the share by which the held-out rows' own quadratic model misses the
+    bend of their loss. That can be measured, and gives the error of that loss.
     """
     assert sums.curvature is not None and held_out.curvature is not None
     curvature = DenseCurvature.of(problem.curvature(sums.curvature))
@@ -127,8 +127,8 @@ def _by_one_step(
     loss = yield from _held_out_loss(problem, end)
     rise = np.vdot(held_out.gradient, problem.basis.working(problem.table(step)))
     bend = problem.weight * step @ problem.data_curvature(held_out.curvature) @ step
-    ratio = sums.curvature[0].square[0, 0] / held_out.curvature[0].square[0, 0]
-    error = 3 * (1 + ratio) * abs(held_out.loss + rise + bend / 2 - loss)
+    miss = abs(held_out.loss + rise + bend / 2 - loss)
+    error = 3 * miss * (1 + abs(rise) / (bend or np.inf))
     return _FoldFit(end, loss, True) if error <= tol * loss < np.inf else None
 
 

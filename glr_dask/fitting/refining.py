@@ -114,7 +114,7 @@ class Refinable:
             problem,
             Likelihood(self.options.family, problem.layout),
             coefficients,
-            weights,
+            weights if problem.basis.stand_in is None else problem.basis.predicting(points),
             deviance=squares,
             null_deviance=products.null_squares(self.joint.design.intercept),
             pearson=squares,
