@@ -5,91 +5,18 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-import loading
 import numpy as np
 from datasets import CACHE, Data
-from peers import BY_HAND
+from holders import parquet
+from peers import FromFiles
 from tasks import Fit
 
 OURS, READING = "glr_dask", "reading"
-
-
-@dataclass(frozen=True)
-class Held:
-    """An input: glr_dask's arguments, a peer's (made while timed), and one sweep over it."""
-
-    arguments: tuple
-    load: Callable
-    read: Callable
-    features: list | None = None
-    lazily: Callable | None = None
-
-
-@contextmanager
-def parquet(data, names):
-    folder = data.parquet()
-    yield Held(
-        (folder, *names),
-        lambda: loading.load(folder, data, names),
-        lambda: loading.decode(folder, data.features + names, data.categorical),
-        data.features,
-        lambda: loading.load_lazily(folder, data, names),
-    )
-
-
-@contextmanager
-def cluster(data, names):
-    from distributed import Client
-
-    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
-    # Starting workers sets thread limits in our own environment, which later cells would inherit.
-    with parquet(data, names) as held, patch.dict(os.environ), Client(**options):
-        yield held
-
-
-@contextmanager
-def numpy(data, names):
-    arrays = data.arrays(names)
-    yield Held(arrays, lambda: arrays, arrays[0].sum)
-
-
-def _split(frame, data, names):
-    return frame[data.features], *(frame[name].to_numpy() for name in names)
-
-
-@contextmanager
-def pandas(data, names):
-    frame = data.table(data.rows).select(data.features + names).to_pandas()
-    arrays = _split(frame, data, names)
-    yield Held((frame, *names), lambda: arrays, lambda: frame.sum(skipna=False), data.features)
-
-
-@contextmanager
-def dask_frame(data, names):
-    import dask.dataframe as dd
-
-    frame = dd.read_parquet(data.parquet(), columns=data.features + names)
-    sizes = frame.map_partitions(lambda part: part.shape[0])
-    yield Held(
-        (frame, *names), lambda: _split(frame.compute(), data, names), sizes.compute, data.features
-    )
-
-
-@contextmanager
-def dask_array(data, names):
-    """The in-memory peers get the NumPy arrays for nothing."""
-    import dask
-    import dask.array as da
-
-    arrays = data.arrays(names)
-    rows = -(-data.rows // 16)
-    lazy = dask.persist(*(da.from_array(array, (rows, *array.shape[1:])) for array in arrays))
-    yield Held(lazy, lambda: arrays, lazy[0].sum().compute, lazily=lambda: lazy)
 
 
 @dataclass(frozen=True)
@@ -97,6 +24,7 @@ class Cell:
     task: Fit
     data: Data
     holder: Callable = parquet
+    our_runs = 2  # At least. The first loads compiled loops, and a cluster's workers import.
 
     @property
     def peers(self):
@@ -116,8 +44,9 @@ class Cell:
             ours = self.task.ours(self.data, held.features)
             return lambda: ours(*held.arguments)
         theirs = self.task.theirs(self.data, name)
-        load = held.lazily if name == BY_HAND else held.load
-        return lambda: theirs(*load())
+        if isinstance(theirs, FromFiles):
+            return lambda: theirs.fit(held.arguments[0], self.data, self.task.target)
+        return lambda: theirs(*held.load())
 
 
 class Command(Cell):
@@ -137,6 +66,21 @@ class Command(Cell):
             "print(peers.cholesky(*arrays).tolist())"
         )
         return lambda: np.array(json.loads(python("-c", script)))
+
+
+class ColdCommand(Command):
+    """The first run after installing, when no loop has been compiled."""
+
+    our_runs = 1
+
+    def contestant(self, name, held):
+        command = super().contestant(name, held)
+
+        def cold():
+            with TemporaryDirectory() as empty, patch.dict(os.environ, NUMBA_CACHE_DIR=empty):
+                return command()
+
+        return cold
 
 
 def python(*arguments):

@@ -1,9 +1,11 @@
 """Seeded data. Parquet is written once, to the temporary folder, with pyarrow's defaults."""
 
 import hashlib
+import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +24,11 @@ class Data:
     rows: int
     width: int = 20
     levels: tuple[int, ...] = ()
+    skew: float = 0.7  # A level's frequency is its rank to minus this power.
+    prefix: str = "v"  # Of every level's name.
+    intercept: float = 0.3
     file_rows: int = 250_000
+    group_rows: int | None = None  # In a row group.
     correlation: float = 0.6  # Between neighbouring columns.
     decades: float = 0  # The columns' scales span this many powers of ten.
     null_share: float = 0
@@ -47,8 +53,9 @@ class Data:
         if scale == 1:
             return self
         rows = max(round(self.rows * scale), 1_000)
-        levels = tuple(min(count, rows // 300) for count in self.levels)
-        return replace(self, rows=rows, width=min(self.width, rows // 20), levels=levels)
+        levels = tuple(min(count, max(rows // 300, round(count * scale))) for count in self.levels)
+        width = min(self.width, rows // 20) if self.width < self.rows else round(self.width * scale)
+        return replace(self, rows=rows, width=width, levels=levels)
 
     def draw(self, rows, part=0):
         """The numeric features, one to a row of the matrix, and the other columns by name."""
@@ -59,12 +66,14 @@ class Data:
         for j in range(1, self.width):
             x[j] *= np.sqrt(1 - self.correlation**2)
             x[j] += self.correlation * x[j - 1]
-        eta, others = slopes @ x + 0.3, {}
+        eta, others = slopes @ x + self.intercept, {}
         for name, count in zip(self.categorical, self.levels, strict=True):
-            frequency = np.arange(1, count + 1) ** -0.7
+            frequency = np.arange(1, count + 1) ** -self.skew
             codes = rng.choice(count, rows, p=frequency / frequency.sum())
             eta += truth.normal(scale=0.2, size=count)[codes]
-            others[name] = pa.array([f"v{level:04}" for level in range(count)]).take(codes)
+            others[name] = pa.array([f"{self.prefix}{level:04}" for level in range(count)]).take(
+                codes
+            )
         noisy, mean = eta + rng.standard_normal(rows), np.exp(eta / 2)
         latent = eta + rng.logistic(size=rows)
         others |= {
@@ -93,19 +102,87 @@ class Data:
         x, others = self.draw(self.rows)
         return np.ascontiguousarray(x.T), *(others[name] for name in names)
 
-    def parquet(self):
-        folder = CACHE / f"{self.rows}x{self.width}-{digest(self)}"
+    def files(self, layout, write):
+        """A folder that `write(table, folder, part)` fills, unless an earlier run has."""
+        folder = CACHE / f"{self.rows}x{self.width}-{layout}-{digest(self)}"
+        finished = folder.with_suffix(".finished")
 
-        def write(part):
-            table = self.table(min(self.file_rows, self.rows - part * self.file_rows), part)
-            pq.write_table(table, folder / f"part-{part:05}.parquet", compression=self.compression)
+        def write_part(part):
+            rows = min(self.file_rows, self.rows - part * self.file_rows)
+            write(self.table(rows, part), folder, part)
 
-        if not (folder / "_SUCCESS").exists():
-            folder.mkdir(parents=True, exist_ok=True)
+        if not finished.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(parents=True)
+            write_part(0)  # Alone, as it creates a Delta table.
             with ThreadPoolExecutor(2) as pool:
-                list(pool.map(write, range(-(-self.rows // self.file_rows))))
-            (folder / "_SUCCESS").touch()
+                list(pool.map(write_part, range(1, -(-self.rows // self.file_rows))))
+            finished.touch()
         return folder
+
+    def parquet(self):
+        def write(table, folder, part):
+            file = folder / f"part-{part:05}.parquet"
+            pq.write_table(table, file, self.group_rows, compression=self.compression)
+
+        return self.files("parquet", write)
+
+
+class Gappy(Data):
+    """Its nulls reach a peer as NaN. Those of other data are dropped while loading."""
+
+
+class Overdispersed(Data):
+    """The counts are negative binomial, with a theta of 2."""
+
+    def draw(self, rows, part=0):
+        x, others = super().draw(rows, part)
+        counts = np.random.default_rng([self.seed, 3, part]).poisson(others["amount"])
+        return x, others | {"count": counts}
+
+
+class Ratings(Data):
+    """The features are small whole numbers."""
+
+    def table(self, rows, part=0):
+        x, others = self.draw(rows, part)
+        return pa.table(dict(zip(self.numeric, x.round().astype("int8"), strict=True)) | others)
+
+
+class Classes(Data):
+    """`grade` has eighty classes."""
+
+    def draw(self, rows, part=0):
+        x, others = super().draw(rows, part)
+        slopes = np.random.default_rng(self.seed).normal(scale=0.2, size=(80, self.width))
+        noise = np.random.default_rng([self.seed, 3, part]).gumbel(size=(80, rows))
+        return x, others | {"grade": np.argmax(slopes @ x + noise, axis=0)}
+
+
+class Targets(Data):
+    """Thirty more targets."""
+
+    names = tuple(f"y{k}" for k in range(30))
+
+    def draw(self, rows, part=0):
+        x, others = super().draw(rows, part)
+        slopes = np.random.default_rng(self.seed).normal(size=(len(self.names), self.width))
+        return x, others | dict(zip(self.names, slopes @ x + others["y"], strict=True))
+
+
+@dataclass(frozen=True)
+class Sorted(Data):
+    """The rows are in the order of one column, across all files."""
+
+    by: str = "c0"
+
+    def table(self, rows, part=0):
+        return _in_order(self).slice(part * self.file_rows, rows)
+
+
+@lru_cache(1)
+def _in_order(data):
+    return Data.table(data, data.rows).sort_by(data.by)
 
 
 class Words(Data):

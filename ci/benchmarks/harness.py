@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 import os
 import platform
 import time
@@ -14,6 +15,8 @@ import numpy as np
 from cells import OURS, READING
 from datasets import CACHE, digest
 
+logging.basicConfig(level=logging.WARNING)  # Or importing pyfixest turns on everybody's log.
+
 RESULTS = Path(__file__).parent / "results"
 _LIBRARIES = [
     "glr_dask",
@@ -24,7 +27,10 @@ _LIBRARIES = [
     "dask",
     "scikit-learn",
     "glum",
-    "statsmodels",
+    "numba",
+    "polars",
+    "polars-ds",
+    "pyfixest",
 ]
 
 

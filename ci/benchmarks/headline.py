@@ -1,7 +1,8 @@
-"""Eleven common jobs beside their peers: time, peak memory and agreement.
+"""Common jobs beside their peers: time, peak memory and agreement.
 
-Each contestant has a process of its own and is credited with its best of up to four runs, with the
-files in the page cache. The exit status is 1 if an answer disagrees with the first peer's.
+Each contestant has a process of its own and is credited with its best run within two seconds, with
+the files in the page cache. glr_dask runs at least twice, as its first run loads compiled loops.
+The exit status is 1 if an answer disagrees with the first peer's.
 """
 
 import sys
@@ -14,33 +15,38 @@ from pathlib import Path
 import harness
 import peers
 import tasks
-from cells import OURS, READING, Cell, dask_array, numpy, parquet
+from cells import OURS, READING, Cell
 from datasets import Data, Words
+from holders import dask_array, numpy, parquet
 
 DENSE = Data(5_000_000, 50)
 MIXED = Data(5_000_000, 10, levels=(5, 12, 50, 200, 1_000))
-OLS = tasks.OLS.but(peers=tasks.OLS.peers | {peers.BY_HAND: peers.by_hand})
 
 CELLS = {
-    "ols": Cell(OLS.but(peers=OLS.peers | {"glum": peers.glum()}), DENSE),
+    "ols": Cell(tasks.OLS.but(peers=tasks.OLS.peers | {"polars-ds": peers.polars_ds}), DENSE),
     "ols-categorical": Cell(tasks.OLS_LEVELS, MIXED),
-    "ols-dask-array": Cell(OLS, Data(500_000, 400), dask_array),
+    "ols-dask-array": Cell(tasks.OLS, Data(500_000, 400), dask_array),
     "ols-small": Cell(tasks.OLS_DEFAULT_PEER, Data(50_000), numpy),
     "logistic": Cell(tasks.LOGISTIC_GLUM, DENSE),
     "logistic-l1": Cell(tasks.LOGISTIC_L1, DENSE),
     "poisson-categorical": Cell(tasks.POISSON_LEVELS, MIXED),
-    "logistic-sparse": Cell(tasks.LOGISTIC_SPARSE, Words(1_000_000, 100_000), numpy),
-    "lasso-cv": Cell(tasks.cross_validated("LassoCV"), DENSE),
-    "logistic-cv": Cell(tasks.logistic_cv(20), Data(1_000_000, 50)),
+    "logistic-sparse": Cell(tasks.LOGISTIC_SPARSE, Words(300_000, 100_000), numpy),
+    "lasso-cv": Cell(tasks.cross_validated("LassoCV"), Data(1_000_000, 50)),
+    "logistic-cv": Cell(tasks.logistic_cv(10), Data(500_000, 20)),
     "per-group": Cell(tasks.PER_GROUP, Data(5_000_000, 10, levels=(1_000,))),
+    "per-group-logistic": Cell(tasks.PER_GROUP_LOGISTIC, Data(2_000_000, 10, levels=(1_000,))),
+    "many-levels": Cell(tasks.MANY_LEVELS, Data(1_000_000, 2, levels=(200_000, 20_000, 50))),
+    "absorbed-effects": Cell(tasks.ABSORBED, Data(5_000_000, 4, levels=(200_000, 1_000))),
+    "only-categoricals": Cell(tasks.REPEATED, Data(10_000_000, 0, levels=(3, 6, 12, 40))),
 }
 
 # Imported before the clock starts, as a slow contestant runs only once.
 LIBRARIES = {
-    OURS: "glr_dask.estimators",
-    READING: "pyarrow.parquet",
-    tasks.SK: "sklearn.linear_model",
-    peers.BY_HAND: "dask.array",
+    OURS: ["glr_dask.estimators"],
+    READING: [],
+    tasks.SK: ["sklearn.linear_model"],
+    "polars-ds": ["polars_ds"],
+    "Polars, glum": ["polars", "glum"],
 }
 
 
@@ -52,10 +58,12 @@ def peak_gigabytes():
 
 def measure(name, options, contestant):
     cell = CELLS[name].adjusted(options.scale, options.seed)
-    import_module(LIBRARIES.get(contestant, contestant))
+    for library in LIBRARIES.get(contestant, [contestant]):
+        import_module(library)
+    least, budget = cell.our_runs if contestant == OURS else 1, 0.3 if contestant == READING else 2
     with cell.hold() as held:
         function = cell.contestant(contestant, held)
-        seconds, answer = harness.best_time(function, most=4, budget=6, quiet=contestant != OURS)
+        seconds, answer = harness.best_time(function, least, 4, budget, quiet=contestant != OURS)
     return {"seconds": seconds, "peak_gb": peak_gigabytes()}, answer
 
 

@@ -1,7 +1,7 @@
 """A nightly job: adding a day to a year of daily files, and scoring to Parquet.
 
-The year is hard links to one file, and each added day is a new file with new rows. The exit status
-is 1 if an answer is wrong.
+The year is hard links to one file in the page cache, which flatters the fresh fit. Each added day
+is a new file with new rows. The exit status is 1 if an answer is wrong.
 """
 
 import os

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow.parquet as pq
+from datasets import Gappy
 
 
 def on_threads(function, folder):
@@ -22,10 +23,14 @@ def decode(folder, columns, text=()):
     on_threads(lambda file: sum(map(len, batches(file, columns, text))), folder)
 
 
-def load(folder, data, names):
+def load(files, data, names):
+    table = pq.read_table(files, columns=data.features + names, read_dictionary=data.categorical)
+    return unpack(table, data, names)
+
+
+def unpack(table, data, names):
     """The features, as a matrix or a DataFrame with categoricals, then the named columns."""
-    table = pq.read_table(folder, columns=data.features + names, read_dictionary=data.categorical)
-    if data.null_share:
+    if data.null_share and not isinstance(data, Gappy):
         table = table.drop_null()
     if data.levels:
         x = table.select(data.features).to_pandas()
@@ -34,24 +39,6 @@ def load(folder, data, names):
     else:
         x = np.empty((data.width, len(table)), data.dtype).T
         for j, name in enumerate(data.numeric):
-            np.concatenate([piece.to_numpy() for piece in table[name].chunks], out=x[:, j])
+            pieces = [piece.to_numpy(zero_copy_only=False) for piece in table[name].chunks]
+            np.concatenate(pieces, out=x[:, j])
     return x, *(table[name].to_numpy() for name in names)
-
-
-def load_lazily(folder, data, names):
-    """Dask arrays of the features and the target, with a block for each file."""
-    import dask
-    import dask.array as da
-
-    columns = data.numeric + names
-
-    @dask.delayed
-    def read(file):
-        table = pq.read_table(file, columns=columns, use_threads=False).combine_chunks()
-        return table.to_batches()[0].to_tensor(row_major=False).to_numpy()
-
-    def block(file):
-        return da.from_delayed(read(file), (pq.read_metadata(file).num_rows, len(columns)), float)
-
-    both = da.concatenate([block(file) for file in sorted(folder.glob("*.parquet"))])
-    return both[:, :-1], both[:, -1]

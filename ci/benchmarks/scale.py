@@ -2,22 +2,27 @@
 
     limited   two workers of 700 MB each fit 10 GB of Parquet; restarts are counted
     ram       one process fits a dataset larger than this machine's memory
-    growth    peak memory and time at ten times the rows, and with a row group of 1 GB
+    growth    peak memory at ten times the rows and with a row group of 1 GB; time with the rows
     workers   one worker, two workers and two local threads, on 5 million x 50 in 20 files
+    wide      one worker and two, on a logistic fit of 4 million rows and about 300,000 levels
 
-The large datasets are hard links to a few files, so they are read from the page cache: the times
-leave out the disk. The exit status is 1 if a target is missed at full scale.
+Every time is measured on distinct files, in the page cache. The larger datasets are hard links to
+those files, which says nothing of a disk, so only their memory is reported. Workers have the
+allocator's settings that docs/clusters.md advises. The exit status is 1 if a target is missed at
+full scale.
 """
 
 import os
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 from math import ceil
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import dask
 import numpy as np
@@ -25,13 +30,18 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 from datasets import Data
-from distributed import Client, LocalCluster
+from distributed import Client
 from harness import best_time, parser, print_row, verdict
 
 import glr_dask as glr
 
 FILES = 20
 DATA = Data(rows=5_000_000, width=50)
+WIDE = Data(rows=4_000_000, width=2, levels=(300_000, 20_000, 50))
+ALLOCATOR = {
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 64 << 20,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
+}
 JOBS = {"least squares": (glr.LinearRegression, "y"), "logistic": (glr.LogisticRegression, "label")}
 
 
@@ -88,38 +98,38 @@ def fit(folder, job="least squares"):
 
 
 def measure(folder):
-    started = time.perf_counter()
     with dask.config.set(num_workers=2):
-        n_rows = fit(folder).report_.n_rows
-    return n_rows, time.perf_counter() - started, peak_megabytes()
+        return fit(folder).report_.n_rows, peak_megabytes()
 
 
 def in_fresh_process(label, folder):
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        n_rows, seconds, peak = pool.submit(measure, folder).result()
-    size = f"{gigabytes(folder):.1f} GB"
-    print_row(label, f"{n_rows:,} rows", size, f"{seconds:.2f} s", f"peak {peak:.0f} MB")
-    return seconds, peak
+        n_rows, peak = pool.submit(measure, folder).result()
+    print_row(label, f"{n_rows:,} rows", f"{gigabytes(folder):.1f} GB", f"peak {peak:.0f} MB")
+    return peak
 
 
+@contextmanager
 def cluster(n_workers, memory_limit="auto"):
-    return LocalCluster(
-        n_workers=n_workers,
-        threads_per_worker=1,
-        memory_limit=memory_limit,
-        dashboard_address="127.0.0.1:0",
-    )
+    options = {"threads_per_worker": 1, "memory_limit": memory_limit, "dashboard_address": None}
+    # Starting workers changes our own environment, which later processes would inherit.
+    with (
+        patch.dict(os.environ),
+        dask.config.set(ALLOCATOR),
+        Client(n_workers=n_workers, **options) as client,
+    ):
+        yield client
 
 
 def limited(folders):
     folder = folders.of_size(10e9)
-    with cluster(2, "700MB") as workers, Client(workers) as client:
+    with cluster(2, "700MB") as client:
         before = set(client.run(os.getpid).values())
         for job in JOBS:
             report = fit(folder, job).report_
             peak = max(client.run(peak_megabytes).values())
             size, passes = f"{gigabytes(folder):.1f} GB", f"{report.n_passes} passes"
-            print_row(job, size, passes, f"{report.seconds:.2f} s", f"worker peak {peak:.0f} MB")
+            print_row(job, size, passes, f"worker peak {peak:.0f} MB")
         restarts = len(before - set(client.run(os.getpid).values()))
     yield f"{restarts} workers restarted", "none", restarts == 0
 
@@ -133,12 +143,16 @@ def ram(folders):
 
 
 def growth(folders):
-    seconds, peak = in_fresh_process("1x the rows", folders.linked(FILES))
-    more_seconds, more_peak = in_fresh_process("10x the rows", folders.linked(10 * FILES))
-    _, group_peak = in_fresh_process("one row group", folders.one_row_group(FILES // 2))
+    peak = in_fresh_process("1x the rows", folders.linked(FILES))
+    more_peak = in_fresh_process("10x the rows", folders.linked(10 * FILES))
+    group_peak = in_fresh_process("one row group", folders.one_row_group(FILES // 2))
     for what, found in [("10x the rows", more_peak), ("one row group", group_peak)]:
         yield f"memory with {what}: {found / peak - 1:+.0%}", "under +20%", found < 1.2 * peak
-    ratio = more_seconds / seconds
+    times = []
+    for count in (FILES // 10, FILES):
+        times.append(best_time(partial(fit, folders.linked(count)), least=2)[0])
+        print_row("distinct files", f"{count * folders.file_rows:,} rows", f"{times[-1]:.2f} s")
+    ratio = times[1] / times[0]
     yield f"time with 10x the rows: {ratio:.1f}x", "at most 12x", ratio <= 12
 
 
@@ -152,9 +166,9 @@ def workers(folders):
 
     with dask.config.set(num_workers=2):
         threads = timed("2 local threads")
-    with cluster(1) as running, Client(running):
+    with cluster(1):
         one = timed("1 worker")
-    with cluster(2) as running, Client(running):
+    with cluster(2):
         two = timed("2 workers")
     for job in JOBS:
         cost, gain = two[job][0] / threads[job][0], one[job][0] / two[job][0]
@@ -164,7 +178,26 @@ def workers(folders):
         yield f"{job}: workers and threads give the same bits: {same}", "True", same
 
 
-PARTS = {part.__name__: part for part in (limited, ram, growth, workers)}
+def wide(folders):
+    data = replace(WIDE.scaled(folders.scale), seed=folders.data.seed)
+    folder = replace(data, file_rows=-(-data.rows // 16)).parquet()
+
+    def timed(n_workers):
+        model = glr.LogisticRegression(C=0.1, features=data.features, progress=False)
+        with cluster(n_workers) as client:
+            seconds, _ = best_time(partial(model.fit, folder, "label"), least=2)
+            peak = max(client.run(peak_megabytes).values())
+        shape = f"{data.rows:,} rows, {len(model.terms_):,} terms"
+        print_row(f"workers: {n_workers}", shape, f"{seconds:.2f} s", f"worker peak {peak:.0f} MB")
+        return seconds, model.coef_
+
+    (one, first), (two, second) = timed(1), timed(2)
+    same = np.array_equal(first, second)
+    yield f"2 workers are {one / two:.2f}x as fast as 1", "at least 1.5x", one / two >= 1.5
+    yield f"1 worker and 2 give the same bits: {same}", "True", same
+
+
+PARTS = {part.__name__: part for part in (limited, ram, growth, workers, wide)}
 
 
 def main():

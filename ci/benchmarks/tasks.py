@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import peers
+from datasets import Targets
 from peers import cholesky, glum, sklearn
 from scipy.special import logit
 
@@ -13,7 +14,11 @@ import glr_dask as glr
 
 @dataclass(frozen=True)
 class Fit:
-    """The first peer's answer is the reference. `roles` maps arguments of `fit` to columns."""
+    """The first peer's answer is the reference.
+
+    `roles` maps arguments of `fit` to columns that are loaded beside the target. `options` are
+    further arguments of `fit`.
+    """
 
     estimator: str
     target: str
@@ -21,6 +26,7 @@ class Fit:
     parameters: dict = field(default_factory=dict)
     roles: dict = field(default_factory=dict)
     tolerance: float = 1e-5
+    options: dict = field(default_factory=dict)
 
     @property
     def columns(self):
@@ -38,7 +44,7 @@ class Fit:
         def fit(X, y, *others):
             y = None if "formula" in self.parameters else y
             roles = dict(zip(self.roles, others, strict=True))
-            return self.answer(self.model(features).fit(X, y, **roles))
+            return self.answer(self.model(features).fit(X, y, **roles, **self.options))
 
         return fit
 
@@ -52,6 +58,46 @@ class Fit:
 class Errors(Fit):
     def answer(self, model):
         return np.log(np.diag(model.covariance_)) / 2
+
+
+class Table(Fit):
+    """The answer is the estimates and their standard errors, in the order of the terms' names."""
+
+    def answer(self, model):
+        return model.coef_table().sort_index()[["coef", "std_error"]].to_numpy()
+
+
+class Theta(Fit):
+    def answer(self, model):
+        return np.r_[peers.coefficients(model), model.theta_]
+
+
+class Deviance(Fit):
+    def answer(self, model):
+        return np.array([model.deviance_])
+
+
+class Imputed(Fit):
+    def answer(self, model):
+        gaps_last = np.argsort([term.startswith("missing(") for term in model.terms_], stable=True)
+        return np.r_[model.intercept_, model.coef_[gaps_last]]
+
+
+class Curves(Fit):
+    points = np.random.default_rng(0).uniform(-2, 2, (50, 3))
+
+    def answer(self, model):
+        return model.predict([dict(zip(("x0", "x1", "x2"), p, strict=True)) for p in self.points])
+
+
+class ManyTargets(Fit):
+    columns = list(Targets.names)  # noqa: RUF012
+
+    def ours(self, data, features):
+        return lambda X, *targets: self.answer(self.model(features).fit(X, list(targets)))
+
+    def theirs(self, data, name):
+        return lambda x, *targets: self.peers[name](x, np.array(targets).T)
 
 
 class Groups(Fit):
@@ -91,6 +137,23 @@ class Predict(Fit):
         return model.predict(x)
 
 
+class OneRow(Predict):
+    """A service's calls: each row comes as a dict, and is predicted alone."""
+
+    def requests(self, x):
+        names = [f"x{j}" for j in range(x.shape[1])]
+        return (dict(zip(names, row, strict=True)) for row in x.tolist())
+
+    def ours(self, data, features):
+        return super().ours(data, data.features)
+
+    def use_ours(self, model, X):
+        return np.ravel([model.predict(row) for row in self.requests(X)])
+
+    def use_theirs(self, model, x):
+        return np.ravel([model.predict(np.array([[*row.values()]])) for row in self.requests(x)])
+
+
 class Evaluate(Predict):
     columns = Fit.columns
 
@@ -128,10 +191,21 @@ def logistic_cv(count):
     return Fit("GLMCV", "label", {"glum": peers.glum_cv(**path)}, path, FOLDS, tolerance=5e-3)
 
 
+def by_formula(formula, **parameters):
+    return {"features": None, "formula": formula} | parameters
+
+
+def econometric(formula, cluster=(), family="gaussian"):
+    errors = {"CRV1": "+".join(cluster)} if cluster else "iid"
+    peer = peers.fixest("feols" if family == "gaussian" else "fepois", formula, vcov=errors)
+    options = {"cluster": list(cluster)} if cluster else {}
+    parameters = by_formula(formula, family=family)
+    return Table("GLM", formula.split()[0], {"pyfixest": peer}, parameters, options=options)
+
+
 SK, FOLDS = "scikit-learn", {"folds": "fold"}
 _UNPENALISED = {"C": np.inf, "tol": 1e-7, "max_iter": 1_000}
 _NEWTON = _UNPENALISED | {"solver": "newton-cholesky"}
-_LBFGS = sklearn("LogisticRegression", **_UNPENALISED)
 
 OLS = Fit("LinearRegression", "y", {SK: cholesky}, tolerance=1e-8)
 OLS_DEFAULT_PEER = OLS.but(peers={SK: sklearn("LinearRegression")})
@@ -140,20 +214,25 @@ WEIGHTED = OLS.but(roles={"sample_weight": "weight"})
 QUADRATIC = OLS.but(peers={SK: peers.quadratic}, parameters={"degree": 2})
 FORMULA = OLS.but(
     peers={SK: peers.formula},
-    parameters={"features": None, "formula": "y ~ x0 + x1 + x2 + I(x3**2) + x0:x1"},
+    parameters=by_formula("y ~ x0 + x1 + x2 + I(x3**2) + x0:x1"),
 )
 RIDGE = Fit("Ridge", "y", {SK: partial(cholesky, alpha=100.0)}, {"alpha": 100.0}, tolerance=1e-8)
 LASSO, ELASTIC_NET = penalised("Lasso", alpha=0.01), penalised("ElasticNet", alpha=0.01)
 CONSTRAINED = Fit("ConstrainedRegression", "y", {SK: peers.within_unit_l1_norm}, {"max_l1": 1.0})
 LOGIT_LINEAR = Fit("LogitLinearRegression", "share", {SK: lambda x, y: cholesky(x, logit(y))})
-PER_GROUP = Groups("LinearRegression", "y", {"pandas": peers.group_by_group}, tolerance=1e-8)
+PER_GROUP = Groups(
+    "LinearRegression",
+    "y",
+    {"pandas": peers.group_by_group(peers.normal_equations)},
+    tolerance=1e-8,
+)
 
 LOGISTIC = Fit(
     "LogisticRegression",
     "label",
-    {"scikit-learn (Newton)": sklearn("LogisticRegression", **_NEWTON), SK: _LBFGS},
+    {SK: sklearn("LogisticRegression", **_NEWTON)},
 )
-LOGISTIC_GLUM = LOGISTIC.but(peers={"glum": glum(family="binomial"), SK: _LBFGS})
+LOGISTIC_GLUM = LOGISTIC.but(peers={"glum": glum(family="binomial")})
 LOGISTIC_HARD = LOGISTIC.but(
     peers={SK: sklearn("LogisticRegression", **_NEWTON | {"tol": 1e-9})}, tolerance=1e-4
 )
@@ -178,7 +257,7 @@ TWEEDIE = glm("count", family="tweedie", power=1.5)
 ROBUST = Errors(
     "LinearRegression",
     "y",
-    {"statsmodels": peers.statsmodels_errors, "glum": peers.glum_errors()},
+    {"glum": peers.glum_errors()},
     {"cov_type": "HC1"},
 )
 CLUSTERED = Errors(
@@ -191,3 +270,54 @@ CLUSTERED = Errors(
 PREDICT = Predict("LinearRegression", "y", {SK: {}}, tolerance=1e-8)
 EVALUATE = Evaluate("LinearRegression", "y", {SK: {}}, tolerance=1e-8)
 EVALUATE_LOGISTIC = Evaluate("LogisticRegression", "label", {SK: _NEWTON}, tolerance=1e-3)
+ONE_ROW = OneRow("LinearRegression", "y", {SK: {}}, tolerance=1e-8)
+
+_FOUR = "x0 + x1 + x2 + x3"
+ABSORBED = econometric(f"y ~ {_FOUR} | c0 + c1", ["c0"])
+ABSORBED_POISSON = econometric(f"count ~ {_FOUR} | c0 + c1", ["c0"], "poisson")
+INSTRUMENTS = econometric("y ~ x2 + x3 | x0 ~ x1")
+ABSORBED_INSTRUMENTS = econometric("y ~ x2 + x3 | c0 | x0 ~ x1", ["c0"])
+TWO_WAY_ERRORS = econometric(f"y ~ {_FOUR}", ["c0", "c1"])
+
+_KNOTS = [-1.5, -0.75, 0.0, 0.75, 1.5]
+SPLINES = Curves(
+    "LinearRegression",
+    "y",
+    {SK: peers.splines(_KNOTS, Curves.points)},
+    by_formula("y ~ " + " + ".join(f"bs(x{j}, knots={_KNOTS})" for j in range(3))),
+)
+IMPUTED = Imputed("LinearRegression", "y", {SK: peers.imputed}, {"missing": "impute"})
+QUANTILE = Fit(
+    "QuantileRegression",
+    "amount",
+    {"pyfixest": peers.fixest_quantile(f"amount ~ {_FOUR}", 0.75)},
+    {"quantile": 0.75},
+    tolerance=1e-4,
+)
+HUBER = Fit("HuberRegression", "amount", {SK: peers.huber}, tolerance=1e-4)
+THETA = Theta(
+    "GLM", "count", {"glum": peers.negative_binomial}, {"family": "negative_binomial"}, {}, 1e-4
+)
+PER_GROUP_LOGISTIC = Groups(
+    "LogisticRegression", "label", {SK: peers.group_by_group(LOGISTIC.peers[SK])}
+)
+SMALL_GROUPS = PER_GROUP.but(peers={"NumPy": peers.stacked_groups}, tolerance=1e-6)
+REPEATED = LOGISTIC.but(peers={"Polars, glum": peers.tallied_logistic})
+
+LOGISTIC_LEVELS = LOGISTIC.but(peers={"glum": glum(family="binomial", drop_first=True)})
+MANY_LEVELS = LOGISTIC_SPARSE.but(peers={SK: peers.one_hot(LOGISTIC_SPARSE.peers[SK])})
+_L1 = {"C": 0.05, "l1_ratio": 1.0, "fit_intercept": False}  # liblinear penalises an intercept.
+SPARSE_L1 = LOGISTIC_SPARSE.but(
+    peers={SK: sklearn("LogisticRegression", solver="liblinear", tol=1e-6, **_L1)}, parameters=_L1
+)
+WIDE_LASSO = Fit("Lasso", "y", {SK: sklearn("Lasso", alpha=0.05, tol=1e-8)}, {"alpha": 0.05})
+MANY_CLASSES = MULTINOMIAL.but(tolerance=1e-3)
+MANY_TARGETS = ManyTargets("LinearRegression", "y", {SK: cholesky}, tolerance=1e-8)
+SLOPES_BY_LEVEL = Deviance(
+    "LinearRegression", "y", {"NumPy": peers.slopes_by_level}, by_formula("y ~ c0 * (x0 + x1)")
+)
+NON_NEGATIVE = OLS.but(
+    peers={SK: sklearn("Lasso", alpha=1e-12, positive=True, precompute=True, tol=1e-10)},
+    parameters={"bounds": {f"x{j}": (0, None) for j in range(20)}},
+    tolerance=1e-5,
+)
