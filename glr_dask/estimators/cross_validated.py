@@ -61,8 +61,14 @@ class CrossValidated(Penalised):
     ) -> Self:
         """Choose the penalty by mean held-out deviance, and fit all rows with it.
 
-        `folds` gives each row's fold. `groups` keeps the rows of each group in one random fold.
-        The other arguments are those of every estimator's `fit`.
+        Parameters
+        ----------
+        X, y, sample_weight, offset, exposure, cluster, store, half_life
+            As for every estimator's `fit`.
+        folds
+            Each row's fold, as a column's name or an array. `cv` then plays no part.
+        groups
+            Likewise each row's group, whose rows stay together in one fold.
         """
         started, options = time.perf_counter(), self._options()
         if isinstance(X, Statistics):
@@ -115,11 +121,23 @@ class CrossValidated(Penalised):
         return self._validation.deviances
 
     def plot_path(self, ax: Any = None) -> Any:
-        """Draw each coefficient against alpha. Returns the matplotlib axes."""
+        """Draw each coefficient against alpha. Returns the matplotlib axes.
+
+        Parameters
+        ----------
+        ax
+            The matplotlib axes to draw on. By default, a new figure's.
+        """
         return plots.path(self._model, ax)
 
     def plot_cv(self, ax: Any = None) -> Any:
-        """Draw the mean held-out deviance against alpha. Returns the matplotlib axes."""
+        """Draw the mean held-out deviance against alpha. Returns the matplotlib axes.
+
+        Parameters
+        ----------
+        ax
+            The matplotlib axes to draw on. By default, a new figure's.
+        """
         return plots.validation_curve(self._model, ax)
 
 

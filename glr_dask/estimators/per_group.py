@@ -68,7 +68,13 @@ class PerGroup(Probabilities, Fitted):
         store: StorePath = None,
         half_life: tuple[str, str | float] | None = None,
     ) -> Self:
-        """Fit every group. The arguments are those of the estimator's `fit`."""
+        """Fit every group.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset, exposure, cluster, store, half_life
+            As for the estimator's `fit`.
+        """
         started, estimator = time.perf_counter(), self.estimator
         if not isinstance(estimator, Estimator):
             raise ValueError("PerGroup needs a glr_dask estimator.")

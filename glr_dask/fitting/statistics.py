@@ -122,12 +122,28 @@ class Statistics:
         return self if isinstance(other, int) and other == 0 else NotImplemented
 
     def save(self, path: Path, storage_options: Options = None) -> None:
-        """Write a NumPy .npz archive, atomically. It is as sensitive as the data."""
+        """Write a NumPy .npz archive, atomically. It is as sensitive as the data.
+
+        Parameters
+        ----------
+        path
+            A path or URL.
+        storage_options
+            For fsspec, such as credentials.
+        """
         write_statistics(path, self, storage_options)
 
     @staticmethod
     def load(path: Path, storage_options: Options = None) -> Statistics:
-        """Read what `save` wrote."""
+        """Read what `save` wrote.
+
+        Parameters
+        ----------
+        path
+            A path or URL.
+        storage_options
+            For fsspec, such as credentials.
+        """
         with reading_statistics(path, storage_options) as statistics:
             if not isinstance(statistics, Statistics):
                 raise TypeError("it holds no statistics")
