@@ -32,8 +32,8 @@ class Loss:
     """A loss of the linear predictor η, which has the shape (outputs, rows).
 
     A subclass in any file of this folder is found by its `name`. It gives its `links`, the default
-    first, and `row_loss`. Its own parameters are further dataclass fields. A likelihood is
-    optional: without one there is no AIC, and without `information` no classical standard errors.
+    first, `row_loss` and `information`. Its own parameters are further dataclass fields. A
+    likelihood is optional: without one there is no AIC.
     """
 
     link: Link
