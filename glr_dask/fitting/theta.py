@@ -39,7 +39,7 @@ class EstimatedTheta(Steps):
     ) -> Solver[Fit]:
         setup = Setup.of(summary, self.design, self.options, terms)
         setup, point = yield from self._start(setup, summary, start)
-        change, converged = np.inf, False
+        change, converged, tol = np.inf, False, max(self.options.tol, 1e-10)
         for _ in range(self.options.max_iter or _MAX_ROUNDS):
             asked = _question(setup, point)
             solvers: list[Solver[Any]] = [
@@ -53,7 +53,7 @@ class EstimatedTheta(Steps):
             setup = replace(setup, null_start=null[0].point) if null else setup
             # Theta has seen the coefficients of one round before, so two rounds must be quiet.
             earlier, change = change, abs(np.log(theta / asked.theta))
-            if converged := bool(change <= max(self.options.tol, 1e-10) and earlier < 1e-2):
+            if converged := bool(change <= tol and earlier <= 100 * tol):
                 break
         solvers = [descend_with_null(setup, point), ask(_question(setup, point))]
         fit, sums = yield from together(solvers)

@@ -49,15 +49,18 @@ def test_a_weight_counts_as_copies_of_the_row():
     assert_allclose([weighted.theta_, weighted.aic_], [copied.theta_, copied.aic_], rtol=1e-6)
 
 
-def test_under_a_penalty_theta_is_the_best_for_the_fitted_means():
-    rows = counts(500, 2)
-    model = fit(rows, alpha=0.1, l1_ratio=0.5)
+@pytest.mark.parametrize(
+    ("rows", "penalty"),
+    [(counts(500, 2), {"alpha": 0.1, "l1_ratio": 0.5}), (counts(100, 5, 10), {"alpha": 1})],
+)
+def test_under_a_penalty_theta_is_the_best_for_the_fitted_means(rows, penalty):
+    model = fit(rows, **penalty)
     mean = model.predict(rows)
     best = optimize.minimize_scalar(
         lambda theta: -stats.nbinom.logpmf(rows.y, theta, theta / (theta + mean)).sum(), (1, 2)
     )
     assert_allclose(model.theta_, best.x, rtol=1e-5)
-    assert_allclose(model.coef_, fit(rows, alpha=0.1, l1_ratio=0.5, theta=best.x).coef_, rtol=1e-5)
+    assert_allclose(model.coef_, fit(rows, **penalty, theta=best.x).coef_, rtol=1e-5)
 
 
 def test_counts_that_are_not_overdispersed_end_at_the_poisson_fit():
@@ -77,6 +80,7 @@ def test_a_level_with_no_events_leaves_theta_to_the_others():
     with pytest.warns(glr.SeparationWarning, match="zero"):
         model = glr.GLM("negative_binomial", features=["x", "c"]).fit(rows, "y", exposure="years")
     assert_allclose(model.theta_, fit(rows[:590]).theta_, rtol=1e-4)
+    assert model.converged_ and model.report_.n_passes <= 30
 
 
 def test_a_store_and_saving(tmp_path):
