@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
 
 from glr_dask.design.building import Specification, build_design
+from glr_dask.design.categories import to_categories, typed
 from glr_dask.design.coefficients import Coding, CoefficientIndex
 from glr_dask.design.design import Design, Roles
 from glr_dask.design.encoding import Tally
@@ -20,11 +22,13 @@ from glr_dask.fitting.posing import XYMoments
 from glr_dask.losses.gaussian import GAUSSIAN
 from glr_dask.losses.loss import Loss
 from glr_dask.matrix.layout import dense
+from glr_dask.matrix.levels import Coded, Levels
 from glr_dask.sources.columns import Kind
 from glr_dask.sources.memory import MemorySource
 from glr_dask.storage.documents import Options, Path, reading_statistics, write_statistics
 from glr_dask.stored import stored
 from glr_dask.summaries.moments import Moments
+from glr_dask.summaries.open_moments import with_merged_levels
 
 _TYPES = {Kind.TIME.value: pa.date32(), Kind.TEXT.value: pa.string()}
 
@@ -114,8 +118,23 @@ class Statistics:
                 )
         if self.moments is None:
             return replace(other, tally=self.tally + other.tally)
-        moments = other.moments and other.moments.narrowed(self.design.joint_shape)
-        return replace(self, moments=add(self.moments, moments), tally=self.tally + other.tally)
+        left, right = self._with_uuids_of(other), other._with_uuids_of(self)
+        moments = right.moments and right.moments.narrowed(self.design.joint_shape)
+        return replace(left, moments=add(left.moments, moments), tally=self.tally + other.tally)
+
+    def _with_uuids_of(self, other: Statistics) -> Statistics:
+        """Writers differ in whether they mark 16 bytes as a UUID. Either way it is one level."""
+        ours, theirs = self.design.types, other.design.types
+        names = [name for name in ours if (ours[name], theirs.get(name)) == ("bytes", "uuid")]
+        if not names or self.moments is None:
+            return self
+        layout = self.moments.layout
+        mergers = [
+            _as_uuids(levels) if name in names else Coded(levels, np.arange(len(levels)))
+            for name, levels in zip(layout.shape.categoricals, layout.levels, strict=True)
+        ]
+        design = replace(self.design, types={**ours, **dict.fromkeys(names, "uuid")})
+        return replace(self, design=design, moments=with_merged_levels(self.moments, mergers))
 
     def __radd__(self, other: Any) -> Statistics:
         """So that the built-in `sum` works."""
@@ -199,6 +218,12 @@ class Statistics:
         categories = [name for name in design.uses.categories if name not in design.uses.numbers]
         types |= dict.fromkeys(categories, pa.dictionary(pa.int8(), pa.string()))
         return MemorySource(pa.schema(types).empty_table(), {})
+
+
+def _as_uuids(levels: Levels) -> Coded:
+    pairs = zip(typed(levels, "bytes"), levels.tolist(), strict=True)
+    texts = [str(UUID(bytes=value)) if len(value) == 16 else text for value, text in pairs]
+    return to_categories(pa.array(texts))
 
 
 def _signature(statistics: Statistics) -> dict[str, Any]:

@@ -94,9 +94,16 @@ def _levels_of_model(parts: Mapping[str, Any]) -> dict[str, Iterable[object]]:
 
 
 def _with_bytes(design: Design, levels: Mapping[str, Iterable[object]]) -> Design:
-    """Version 1 spelt UUIDs as it did any bytes, with escapes. Its columns are still read so."""
-    escaped = (name for name, own in levels.items() if _ESCAPE.search(" ".join(map(str, own))))
-    return replace(design, types=dict.fromkeys(escaped, "bytes"))
+    """Version 1 spelt UUIDs as it did any bytes, and kept no type. They are still read so."""
+    binary = (name for name, own in levels.items() if _are_bytes(list(map(str, own))))
+    return replace(design, types=dict.fromkeys(binary, "bytes"))
+
+
+def _are_bytes(levels: list[str]) -> bool:
+    """A UUID that needs no escape, as when they count from 1, is 16 bytes and not printable."""
+    whole = " ".join(levels)
+    is_sixteen = all(len(level.encode()) == 16 for level in levels)
+    return bool(_ESCAPE.search(whole)) or (is_sixteen and not whole.isprintable())
 
 
 def _array(parts: Mapping[str, Any], unpack: Callable[[str], bytes]) -> np.ndarray:

@@ -2,8 +2,10 @@
 
 import json
 import shutil
+from uuid import UUID
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
@@ -76,3 +78,16 @@ def test_the_first_versions_entries_go_when_their_files_change(tmp_path):
     model = glr.LinearRegression(**make.AC).fit(make.DATA, "y", "w", store=store)
     assert (model.report_.n_rows, model.report_.files_reused) == (56, 1)
     assert len(list(store.glob("*_v1/*-*-*.glr"))) == before / 2
+
+
+def test_uuids_that_the_first_version_spelt_as_bytes_are_the_same_levels():
+    """Release 0.1.0 wrote both files from these rows."""
+    shops = pa.array([UUID(int=i).bytes for i in (1, 2, 3, 1, 2, 3)], pa.uuid())
+    rows = pa.table({"shop": shops, "y": [1.0, 2, 4, 3, 6, 10]})
+    means = np.array([2, 4, 7, 2, 4, 7])
+    assert_allclose(glr.load(HERE / "uuid-model-v1.json").predict(rows), means)
+    old = glr.Statistics.load(HERE / "uuid-statistics-v1.npz")
+    new = glr.statistics(pa.table({"shop": shops, "y": np.zeros(6)}), "y")
+    for both in (old + new, new + old):
+        assert both.terms == new.terms
+        assert_allclose(glr.LinearRegression().fit(both).predict(rows), means / 2)
