@@ -34,8 +34,21 @@ def statistics(
 ) -> Statistics:
     """Sum the sufficient statistics of some rows in one pass.
 
-    The arguments are the estimators'. Statistics keep every level, so `reference` changes nothing
-    here: it is the estimator that is fitted on them that drops one.
+    Parameters
+    ----------
+    X, y, sample_weight, offset
+        As for an estimator's `fit`.
+    features, categorical, degree, formula, missing, progress
+        As for `LinearRegression`.
+    reference
+        Changes nothing: statistics keep every level, and the estimator that is fitted on them
+        drops one.
+
+    Examples
+    --------
+    >>> both = statistics([[1], [2]], [3, 5]) + statistics([[3]], [7])
+    >>> LinearRegression().fit(both).coef_.round(9)
+    array([2.])
     """
     estimator = LinearRegression(
         features=features,
@@ -52,7 +65,19 @@ def statistics(
 
 
 def load(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Any:
-    """Read the estimator that `save` wrote. Loading runs no code from the file."""
+    """Read the estimator that `save` wrote. Loading runs no code from the file.
+
+    Parameters
+    ----------
+    path
+        A path or URL.
+    storage_options
+        For fsspec, such as credentials.
+
+    Examples
+    --------
+    >>> predictions = load("model.json").predict(frame)
+    """
     with reading_model(path, storage_options) as content:
         estimator = _estimator(content)
         if not isinstance(content["model"], Model):

@@ -32,7 +32,19 @@ class Regressor(RegressorMixin, Estimator):
     def partial_fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
     ) -> Self:
-        """Add rows. The result is exactly the fit on all rows given so far, which are not kept."""
+        """Add rows. The result is exactly the fit on all rows given so far, which are not kept.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset
+            As for `fit`.
+
+        Examples
+        --------
+        >>> model = LinearRegression().partial_fit([[1], [2]], [3, 5])
+        >>> model.partial_fit([[3]], [7]).coef_.round(9)
+        array([2.])
+        """
         return self._partial_fit(X, y, sample_weight, offset)
 
 

@@ -35,7 +35,17 @@ class Probabilities(Predicting):
 
     @available_if(_is_binomial)
     def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
-        """Each row's probability of each of `classes_`. The arguments are those of `predict`."""
+        """Each row's probability of each of `classes_`.
+
+        Parameters
+        ----------
+        X, offset
+            As for `predict`.
+
+        Examples
+        --------
+        >>> chance = model.predict_proba(frame)[:, 1]
+        """
         if self._model.classes is None:
             return self._map(X, offset, _both_chances, np.empty((0, 2)), [0, 1])
         return self._probabilities(X, offset)
@@ -44,7 +54,16 @@ class Probabilities(Predicting):
     def decision_function(self, X: Any, *, offset: Any = None) -> Any:
         """The linear predictor of the second class, or one for each of three or more classes.
 
-        Under the logit link it is the log-odds. The arguments are those of `predict`.
+        Under the logit link it is the log-odds.
+
+        Parameters
+        ----------
+        X, offset
+            As for `predict`.
+
+        Examples
+        --------
+        >>> log_odds = model.decision_function(frame)
         """
         classes = self.classes_.tolist()
         shape, labels = (0, ["decision"]) if len(classes) == 2 else ((0, len(classes)), classes)
