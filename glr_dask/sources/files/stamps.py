@@ -50,14 +50,13 @@ class Stamp(NamedTuple):
 
 
 def local_stamp(status: os.stat_result) -> Stamp:
-    # A new hard link moves the inode's time too, and on Windows that is the time of creation.
-    is_telling = status.st_nlink == 1 and sys.platform != "win32"
+    is_telling = sys.platform != "win32"  # There it is the time of creation.
     return Stamp(status.st_size, status.st_mtime, status.st_ctime if is_telling else None)
 
 
 def remote_stamp(files: FileSystem, info: Mapping[str, Any]) -> Stamp:
     if "ino" in info:  # A local file behind a URL. Elsewhere, `created` is its time of birth.
-        is_telling = info["nlink"] == 1 and sys.platform == "linux"
+        is_telling = sys.platform == "linux"
         return Stamp(info["size"], info["mtime"], info["created"] if is_telling else None)
     times = (*_TIMES, "created") if isinstance(files.fs, MemoryFileSystem) else _TIMES
     return Stamp(info["size"], _first_of(times, info), tag=_first_of(_TAGS, info))
