@@ -37,6 +37,7 @@ class TextOptions:
     encoding: str = "utf-8"
     day_first: bool | None = None
     text: tuple[str, ...] = ()
+    thousands: str | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,6 +25,7 @@ from glr_dask.sources.files.stamps import Stamp
 _NOTE = re.compile(
     r"(?i)(readme|licen[sc]e|manifest)(\.(txt|json))?|thumbs\.db|desktop\.ini"
     r"|.*\.(md|rst|crc|md5|sha\d+|ya?ml|toml|log|html|xml|pdf|png|py|sql)"
+    r"|.*(\.bak|\.orig|~)|~\$.*"  # An editor's copy would count the rows twice.
 )
 _NOTE_OR_DATA = re.compile(r"(?i)(?!part-\d).*\.(json|txt)")
 
@@ -151,6 +152,7 @@ def _sort_out(root: Root) -> tuple[set[str], set[str]]:
     asked = sorted(doubtful) if others - doubtful else []
     verdicts = root.folders.files.each(partial(_has_json_lines, root), asked)
     doubtful.difference_update(compress(asked, verdicts))
+    doubtful -= _in_series(doubtful, others - doubtful)
     data = others - doubtful or doubtful
     homes = {path.rpartition("/")[0] for path in data}
     filled = {folder for home in homes for folder in ancestors(home)} | {root.base}
@@ -163,6 +165,18 @@ def _sort_out(root: Root) -> tuple[set[str], set[str]]:
         return folder not in filled and (is_partition or is_like_one)
 
     return data, set(filter(is_stray, names.keys() - data))
+
+
+def _in_series(doubtful: set[str], data: set[str]) -> set[str]:
+    """Those named as data is but for the numbers. One with a data file's own name describes it."""
+
+    def stem(path: str) -> str:
+        folder, _, name = path.rpartition("/")
+        return f"{folder}/{name.partition('.')[0]}"
+
+    stems = set(map(stem, data)) if doubtful else set()
+    series = {re.sub(r"\d+", "0", each) for each in stems}
+    return {p for p in doubtful if stem(p) not in stems and re.sub(r"\d+", "0", stem(p)) in series}
 
 
 def _has_json_lines(root: Root, path: str) -> bool:

@@ -65,6 +65,7 @@ def scan_csv(
     *,
     separator: str | None = None,
     decimal: str = ".",
+    thousands: str | None = None,
     encoding: str = "utf-8",
     day_first: bool | None = None,
     text: str | Sequence[str] = (),
@@ -79,6 +80,8 @@ def scan_csv(
         The character between fields. By default it is found in each file.
     decimal
         ``"."`` or ``","``.
+    thousands
+        ``","`` if 1,234 is a whole number. Needed only if no other number in a file shows it.
     encoding
         Any that Python knows, such as ``"cp1252"``. A byte-order mark overrules it.
     day_first
@@ -91,6 +94,7 @@ def scan_csv(
     >>> sales = scan_csv("umsatz.csv", decimal=",", encoding="cp1252", day_first=True)
     """
     require_choice("decimal", decimal, [".", ","])
+    require_choice("thousands", thousands, [None, "," if decimal == "." else "."])
     require_choice("day_first", day_first, [None, True, False])
     if separator is not None and not (
         isinstance(separator, str) and len(separator.encode()) == 1 and separator not in '"\r\n'
@@ -101,5 +105,5 @@ def scan_csv(
     except (LookupError, TypeError):
         raise ValueError(f"encoding must be one such as 'cp1252', not {encoding!r}.") from None
     names = (text,) if isinstance(text, str) else tuple(text)
-    options = TextOptions(separator, decimal, encoding, day_first, names)
+    options = TextOptions(separator, decimal, encoding, day_first, names, thousands)
     return replace(scan_parquet(path, filters, storage_options), text_options=options)

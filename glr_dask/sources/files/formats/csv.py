@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from glr_dask.errors import DataError
-from glr_dask.sources.columns import loose
+from glr_dask.sources.columns import Kind, kind_of
 from glr_dask.sources.files.file import File
 from glr_dask.sources.files.formats import spelling
 from glr_dask.sources.files.formats.dialect import Malformed, find_header
@@ -73,10 +73,32 @@ class Csv(Lines):
         return self.parse(self.first_rows(), dict.fromkeys(self.columns, pa.null()))
 
     def type_of(self, column: str, as_category: bool) -> pa.DataType:
-        is_text = loose(column) in map(loose, self.file.options.text)
-        return pa.string() if is_text else super().type_of(column, as_category)
+        found, options = super().type_of(column, as_category), self.file.options
+        may_be_european = self.dialect.separator != "," and options.decimal == "."
+        if may_be_european and not options.thousands and kind_of(found) is Kind.NUMBER:
+            doubtful = spelling.grouped_by_points(self.sample(column))
+            if len(doubtful) and self._decimal_marks == {","}:
+                raise DataError(
+                    f"Column {column!r} in {self.file.url} has the value {doubtful[0].as_py()!r}, "
+                    'beside numbers with decimal commas. Pass scan_csv(..., decimal=",") if its '
+                    'point marks thousands, or else scan_csv(..., thousands=",").'
+                )
+        return found
+
+    @cached_property
+    def _decimal_marks(self) -> set[str]:
+        return spelling.decimal_marks(pa.concat_arrays(list(self._samples.values())))
+
+    def ungrouped(self, values: pa.Array) -> pa.Array:
+        """1,234 is a whole number if the user says so, or the file's other numbers show it."""
+        options = self.file.options
+        if options.decimal == "," or not pc.any(pc.match_substring(values, ",")).as_py():
+            return values
+        is_known = options.thousands or self._decimal_marks == {"."}
+        return spelling.without_thousands(values) if is_known else values
 
     def type_in(self, values: pa.Array, as_category: bool) -> pa.DataType:
+        values = values if as_category else self.ungrouped(values)
         return spelling.type_spelt(values, self.file.options.decimal, as_category)
 
     def parse(self, block: Block, types: Mapping[str, pa.DataType]) -> Mapping[str, pa.Array]:
@@ -168,10 +190,12 @@ class Csv(Lines):
             raise pa.ArrowInvalid("a quote is not closed")
         return [_trimmed(table[place].slice(0, table.num_rows - 1)) for place in wanted]
 
-    @property
+    @cached_property
     def _missing(self) -> list[str]:
         """Where all text is quoted, as R writes it, a bare NA is none."""
-        return ["", "NA"] if self.header.line.startswith(self.dialect.quote) else [""]
+        has_quoted_rows = self.head.find(self._quote, self.first_row) >= 0
+        is_quoted = has_quoted_rows and self.header.line.startswith(self.dialect.quote)
+        return ["", "NA"] if is_quoted else [""]
 
     def _refuse_totals(self, text: bytes) -> None:
         filler = b' \t\r\n"' + self._separator

@@ -7,15 +7,15 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import accumulate, islice
+from dataclasses import dataclass, replace
+from itertools import accumulate, dropwhile, islice
 from pathlib import Path
 from typing import Any
 
 _SNIFFED_BYTES = 16 << 10
 _PLAIN = "header=true, all_varchar=true, comment=''"
 _TITLE_ROWS = 50
-_VALUE = re.compile(r"[-+]?[.,]?\d[\d.,:/eE+\- ]*|NA|NaN")
+_VALUE = re.compile(r"[-+]?[.,]?\d[\d.,:/eE+\- ]*|NA|N/A|n/a|NaN|NULL|null|None")
 _SETTINGS: dict[str, Any] = {
     "threads": 1,
     "autoinstall_known_extensions": False,
@@ -47,6 +47,10 @@ class Header:
     def filled(self) -> list[str]:
         return list(filter(None, self.names))
 
+    @property
+    def is_data(self) -> bool:
+        return 2 * len(self.filled) > len(self.names) and any(map(_is_value, self.filled))
+
 
 class Malformed(ValueError):
     """The text is no table. The message goes on from the file's name."""
@@ -56,9 +60,13 @@ def find_header(head: str, separator: str | None) -> Header:
     if not head.strip():
         raise OSError("it is empty")
     key = (head.partition("\n")[0], '\\"' in head, separator)
-    header = _header(head, _known.get(key) or _sniff(head, separator))
-    if header.end == len(header.line) and header.dialect.width > 1 and len(_known) < 1000:
-        _known[key] = header.dialect
+    dialect = _known.get(key) or _sniff(head, separator)
+    if header := _uneven_header(head, dialect):
+        return header
+    header = _header(head, dialect)
+    is_plain = header.end == len(header.line) and dialect.width > 1
+    if is_plain and '\\"' not in head and len(_known) < 1000:
+        _known[key] = dialect
     return header
 
 
@@ -86,15 +94,33 @@ def _sniff(head: str, separator: str | None) -> Dialect:
     quote = "'" if re.match(rf"'[^'\n]*'{re.escape(delimiter)}'", head) else '"'
     end_of_field = rf"{re.escape(delimiter)}|\r|\n|$"
     is_escaped = re.search(rf'\\"(?!{end_of_field}|"(?!{end_of_field}))', head)
-    return Dialect(delimiter, quote, "\\" if is_escaped else None, width)
+    is_doubled = re.search(rf'[^\s\\{re.escape(delimiter)}]""', head)  # As around a cell of JSON.
+    return Dialect(delimiter, quote, "\\" if is_escaped and not is_doubled else None, width)
 
 
 def _sample(head: str) -> str:
     """The first lines, with one kind of line end, not cut inside quotes."""
-    lines = re.split(r"\r?\n", head)[: max(head.count("\n", 0, _SNIFFED_BYTES), 3)]
+    lines = re.split(r"\r*\n|\r", head)[: max(head.count("\n", 0, _SNIFFED_BYTES), 3)]
     n_quotes = accumulate(line.replace('\\"', "").count('"') for line in lines)
     n_lines = max((i for i, n in enumerate(n_quotes, 1) if n % 2 == 0), default=len(lines))
     return "".join(f"{line}\n" for line in lines[:n_lines] if line.strip())
+
+
+def _uneven_header(head: str, dialect: Dialect) -> Header | None:
+    """R has no field above its row labels, and a last separator may be on only some lines."""
+    first = list(islice(_rows(head, dialect), 3))
+    if len(first) < 2 or len(first[0].filled) < 2 or not all(row.is_data for row in first[1:]):
+        return None
+    header, *rows = first
+    names = header.names
+    surplus = {len(row.names) - len(names) for row in rows}
+    if surplus == {1} and not any(row.names[-1] for row in rows):
+        return replace(header, names=[*names, ""])
+    if surplus == {1} and all(row.line.startswith(dialect.quote) for row in first):
+        return replace(header, names=["", *names])
+    if surplus == {-1} and not names[-1] and not header.is_data:
+        return replace(header, names=names[:-1])
+    return None
 
 
 def _header(head: str, dialect: Dialect) -> Header:
@@ -103,10 +129,12 @@ def _header(head: str, dialect: Dialect) -> Header:
     best: Header | None = None
     for row in islice(_rows(head, dialect), _TITLE_ROWS):
         if len(row.names) == dialect.width and row.filled:
-            is_data = 2 * len(row.filled) > dialect.width and any(map(_is_value, row.filled))
-            if best is None or (not is_data and len(row.filled) > len(best.filled)):
+            if best is not None and row.is_data:
+                break
+            if best is None or len(row.filled) > len(best.filled):
                 best = row
-            if is_data or all(row.names[1:]):  # The first column may be an index with no name.
+            if all(row.names[1:]):  # The first column may be an index with no name.
+                best = _below_title(head, row) or best
                 break
         rows.append(row)
     if best is None or _is_no_header(best, [r for r in rows if r.filled and r.end < best.end]):
@@ -115,6 +143,19 @@ def _header(head: str, dialect: Dialect) -> Header:
             'in scan_csv(..., separator=";") or scan_csv(..., decimal=",").'
         )
     return best
+
+
+def _below_title(head: str, title: Header) -> Header | None:
+    """A title may be as wide as the table. Then come an empty row, names alone, and numbers."""
+    below = list(islice(_rows(head[title.end :], title.dialect), 4))
+    table = list(dropwhile(lambda row: not row.filled, below))
+    if not 2 <= len(table) < len(below):
+        return None
+    names, first = table[:2]
+    is_full = len(names.filled) == len(names.names) == title.dialect.width
+    if is_full and first.is_data and not any(map(_is_value, names.filled)):
+        return replace(names, end=title.end + names.end)
+    return None
 
 
 def _is_value(cell: str) -> bool:
@@ -146,9 +187,7 @@ def _rows(head: str, dialect: Dialect) -> Iterator[Header]:
         escapechar=dialect.escape,
         skipinitialspace=True,
     )
-    try:
+    with suppress(csv.Error):  # A field too long for Python is in no header.
         for cells in reader:
             yield Header(dialect, [cell.strip() for cell in cells], head[start:end], end)
             start = end
-    except csv.Error as error:
-        raise OSError(error) from None

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.json
@@ -17,6 +18,7 @@ from glr_dask.sources.files.formats import spelling
 from glr_dask.sources.files.formats.lines import Block, Lines
 
 _NAN = re.compile(rb'(?<=[^\\]"): ?NaN(?=[,}])')  # As Python writes it, though it is no JSON.
+_INFINITY = re.compile(rb'(?<=[{, ])("[^"\\]*"): ?-?Infinity(?=[,}])')
 
 
 class JsonLines(Lines):
@@ -51,16 +53,21 @@ class JsonLines(Lines):
             ) from None
 
     def type_in(self, values: pa.Array, as_category: bool) -> pa.DataType:
-        """JSON tells numbers from text, but has no dates."""
-        if values.type == pa.string() and spelling.are_dates(some := values.drop_null().unique()):
+        """JSON has no dates, and exact amounts are often text. Quoted digits may be codes."""
+        if values.type != pa.string():
+            return values.type
+        if spelling.are_dates(some := values.drop_null().unique()):
             return spelling.date_type(some)
-        return values.type
+        is_amount = not as_category and spelling.decimal_marks(some) == {"."}
+        return spelling.type_spelt(some, ".", False) if is_amount else values.type
 
     def parse(self, block: Block, types: Mapping[str, pa.DataType]) -> Mapping[str, pa.Array]:
         """With the types known, the other keys are skipped, and so may hold anything."""
         if not block.text.strip():
             return dict.fromkeys(types, pa.nulls(0))
         text = _NAN.sub(b": null", block.text) if b"NaN" in block.text else block.text
+        if b"Infinity" in text:
+            text = _INFINITY.sub(partial(self._without_infinity, types), text)
         expected = {name: self._stored_type(name, kind) for name, kind in types.items()}
         widened = {n: pa.float64() if kind == pa.int64() else kind for n, kind in expected.items()}
         for known in () if pa.null() in expected.values() else (expected, widened):
@@ -69,7 +76,17 @@ class JsonLines(Lines):
         texts = {name: kind for name, kind in expected.items() if kind == pa.string()}
         return self._table(text, types, texts, "infer")
 
+    def _without_infinity(self, used: Container[str], found: re.Match[bytes]) -> bytes:
+        if (column := json.loads(found[1])) in used:
+            raise DataError(
+                f"Column {column!r} in {self.file.url} has an infinite value. Write null instead."
+            )
+        return found[1] + b": null"
+
     def _stored_type(self, column: str, kind: pa.DataType) -> pa.DataType:
+        first = next((row[column] for row in self.records if row.get(column) is not None), None)
+        if isinstance(first, str):
+            return pa.string()
         kind = decoded(self.sample(column).type if kind == pa.null() else kind)
         if kind_of(kind) in (Kind.TEXT, Kind.TIME):
             return pa.string()

@@ -18,7 +18,7 @@ from typing import IO, NamedTuple, cast
 import pyarrow as pa
 
 from glr_dask.errors import DataError
-from glr_dask.sources.columns import Kind, kind_of
+from glr_dask.sources.columns import Kind, kind_of, loose
 from glr_dask.sources.files.file import Bytes, File
 from glr_dask.sources.files.formats import spelling
 from glr_dask.sources.files.formats.contents import Batch, Contents, Section, Selection
@@ -82,6 +82,10 @@ class Lines(Contents):
     def type_in(self, values: pa.Array, as_category: bool) -> pa.DataType:
         """The type of a column that was parsed with none expected."""
 
+    def ungrouped(self, values: pa.Array) -> pa.Array:
+        """Numbers as text, without those marks of thousands that only the whole file explains."""
+        return values
+
     def row_end(self, window: bytes) -> int | None:
         """Where some row ends in text that may start anywhere in one."""
         return window.find(b"\n") + 1 or None
@@ -112,6 +116,8 @@ class Lines(Contents):
             yield self.parse(block, {column: pa.null()})[column], block.start + len(block.text)
 
     def type_of(self, column: str, as_category: bool) -> pa.DataType:
+        if loose(column) in map(loose, self.file.options.text):
+            return pa.string()
         found = pa.null()
         for values, n_bytes in self._survey(column):
             own = self.type_in(values, as_category)
@@ -233,7 +239,7 @@ class Lines(Contents):
                 return spelling.to_dates(values, self._is_day_first(column, values))
             if kind_of(expected) in (Kind.NUMBER, Kind.EMPTY):
                 whole = not pa.types.is_floating(expected)
-                return spelling.to_numbers(values, self.file.options.decimal, whole)
+                return spelling.to_numbers(self.ungrouped(values), self.file.options.decimal, whole)
         except spelling.Misspelt as error:
             raise DataError(f"Column {column!r} in {self.file.url} {error}") from None
         return values

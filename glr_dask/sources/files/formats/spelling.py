@@ -11,18 +11,29 @@ import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "nan", "NaT", r"\N"]
+MISSING += ["<NA>", "#NA", "na", "NAN", "-nan", ".", "?"]
 """Among numbers and dates. In a column of text, NA may be Namibia."""
 
 _CODE = r"^[-+]?0[0-9xX][0-9A-Fa-f]*$"
 _CODE_IF_CATEGORY = r"^0\d|^\d+[eE]\d+$"
 _DECIMALS = r"\d[.,]\d"
 _AMOUNT = r"^[-+−(]?\p{Sc}? ?[-−]?\p{Nd}[\p{Nd}.,'’\p{Zs}]*(\)|-|\p{Zs}?[%\p{Sc}]|\p{Zs}\S{1,4})?$"
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _TIME = r"([T, ]+\d\d?:\d\d.*)?$"
-_DAY_AND_MONTH = r"^(?P<first>\d\d?)[-/.](?P<second>\d\d?)[-/.]\d\d"
-_DATE = (
-    r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d\.\d\d\.\d\d"
-    rf"|([a-z]+,? )?(\d\d?[-. ]*{_MONTH}|{_MONTH}\.? \d\d?)[-, ]+\d\d(\d\d)?){_TIME}"
+_DAY = r"([0-2]?\d|3[01])"
+_NTH = rf"{_DAY}(st|nd|rd|th)?"
+_DAY_AND_MONTH = r"^(?P<first>\d\d?)[-/.] ?(?P<second>\d\d?)[-/.] ?\d\d"
+_DATES = (
+    rf"\d{{4}}[-/.](\d\d?|{_MONTH})[-/.]\d\d?",  # 2026-01-31
+    r"\d\d?[-/.] ?\d\d?[-/.] ?\d{4}",  # 31.1.2026
+    rf"\d\d?/\d\d?/\d\d|\d\d\.\d\d\.\d\d|{_DAY}-{_DAY}-\d\d",  # 1/31/26
+    rf"([a-z]+,? )?{_NTH}[-./ ]*{_MONTH}[-,./ ]*\d\d(\d\d)?",  # 31 Jan 2026
+    rf"([a-z]+,? )?{_MONTH}[-./ ]+{_NTH}[-,/ ]+\d\d(\d\d)?",  # January 31st, 2026
+    rf"[a-z]+ {_MONTH} +\d\d? [\d:]+ (UTC )?\d{{4}}",  # Sat Jan 31 06:00:00 2026
+)
+_DATE = f"(?i)^({'|'.join(_DATES)}){_TIME}"
+_BEFORE_YEAR = (
+    rf"(?i)^(\d\d?[-/.]\d\d?[-/.]|\d\d?[-./ ]*{_MONTH}[-./ ]*|{_MONTH}[-./ ]+\d\d?[-,/ ]+)"
 )
 _ISO_TYPES = (pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
 
@@ -67,6 +78,7 @@ def type_spelt(texts: pa.Array, decimal: str, as_category: bool) -> pa.DataType:
         return date_type(values)
     amounts = _matching(values, _AMOUNT)
     is_varied = len(amounts) > 20 or 2 * len(_matching(amounts, _DECIMALS)) > len(values)
+    is_varied = is_varied or len(_matching(amounts, r"^\d+,\d{3}$")) > 0
     is_amount = is_varied and 2 * len(amounts) > len(values)
     return pa.float64() if is_amount and not as_category else pa.string()
 
@@ -101,7 +113,8 @@ def to_numbers(texts: pa.Array, decimal: str, whole: bool = False) -> pa.Array:
     if decimal == "." and "," in odd:
         raise Misspelt(
             f"has the value {odd!r}. If that is a decimal comma, pass "
-            'scan_csv(..., decimal=","). If it marks thousands, save the file without it.'
+            'scan_csv(..., decimal=","). If it marks thousands, pass '
+            'scan_csv(..., thousands=",").'
         )
     raise Misspelt(
         f"holds numbers, but also the text {odd!r}. Correct it or leave it empty. For a column "
@@ -119,6 +132,25 @@ def _ungrouped(texts: pa.Array, decimal: str) -> pa.Array:
     if decimal == ".":
         return texts
     return pc.replace_substring(pc.replace_substring(texts, ".", "?"), ",", ".")
+
+
+def decimal_marks(texts: pa.Array) -> set[str]:
+    """Those that some numbers prove: 1.5 and 1,000,000 prove the point, and 1.500 nothing."""
+    proof = (
+        r"^[-+]?(\d+{0}(\d\d?|\d{{4,}})|(0|\d{{4,}}){0}\d+|\d+({1}\d{{3}})+({1}\d{{3}}|{0}\d+))$"
+    )
+    proofs = {".": proof.format(r"\.", ","), ",": proof.format(",", r"\.")}
+    return {mark for mark, pattern in proofs.items() if len(_matching(texts, pattern))}
+
+
+def grouped_by_points(texts: pa.Array) -> pa.Array:
+    return _matching(texts, r"^[-+]?[1-9]\d?\d?\.\d{3}$")
+
+
+def without_thousands(texts: pa.Array) -> pa.Array:
+    """For a file whose commas are known not to be decimal."""
+    is_grouped = pc.match_substring_regex(texts, r"^[-+]?[1-9]\d?\d?(,\d{3})+$")
+    return pc.if_else(is_grouped, pc.replace_substring(texts, ",", ""), texts)
 
 
 def day_orders(texts: pa.Array) -> set[bool] | None:
@@ -142,7 +174,7 @@ def to_dates(texts: pa.Array, day_first: bool) -> pa.Array:
     is_ordered = pc.match_substring_regex(values, _DAY_AND_MONTH).to_numpy(zero_copy_only=False)
     for group, order in ((is_date & is_ordered, day_first), (is_date & ~is_ordered, False)):
         if group.any():
-            parsed[group] = _parsed(values.filter(group).to_pylist(), order)
+            parsed[group] = _parsed(_with_century(values.filter(group)).to_pylist(), order)
     if parsed.isna().any():
         raise Misspelt(
             f"holds dates, but also {values[parsed.isna().argmax()].as_py()!r}. Correct it or "
@@ -151,6 +183,14 @@ def to_dates(texts: pa.Array, day_first: bool) -> pa.Array:
     return (
         pa.array(parsed.dt.tz_localize(None).to_numpy()).cast(date_type(values)).take(coded.indices)
     )
+
+
+def _with_century(dates: pa.Array) -> pa.Array:
+    """Years of two digits are 1969 to 2068, as in C. pandas would go by the day of the run."""
+    for years, century in ((r"69|[7-9]\d", "19"), (r"\d\d", "20")):
+        short = f"{_BEFORE_YEAR}({years})([T, ]|$)"
+        dates = pc.replace_substring_regex(dates, short, rf"\1{century}\2\3")
+    return dates
 
 
 def _parsed(values: list[str], day_first: bool) -> pd.DatetimeIndex:

@@ -319,3 +319,81 @@ def test_bad_options():
     for options in [{"decimal": ";"}, {"separator": "ab"}, {"encoding": "no"}, {"day_first": "y"}]:
         with pytest.raises(ValueError, match=next(iter(options))):
             scan_csv("rows.csv", **options)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Exported by,Ann\n\nx,y\n1,2\n3,4\n",
+        "Report,2026,\nx,y,z\n1,2,0\n3,4,0\n",
+        '"x"\t"y"\n"1"\t1\t2\n"2"\t3\t4\n',
+        "x,y\n1,2,\n3,4,\n",
+        "x,y,\n1,2\n3,4\n",
+        "x,y\r\n1,2\r3,4\n",
+        "x,y,n\n\n1,2,a\n\n3,4,b\n",
+        f'n,x,y\n"{"a" * 140_000}",1,2\nb,3,4\n',
+    ],
+    ids=range(8),
+)
+def test_the_header_is_found_and_lined_up(content, tmp_path):
+    assert read_columns(put(tmp_path / "rows.csv", content), "x", "y") == {"x": [1, 3], "y": [2, 4]}
+
+
+def test_backslashes_among_doubled_quotes_are_text(tmp_path):
+    notes = [json.dumps({"said": 'a "b", c'}), "C:\\data"]
+    pd.DataFrame({"note": notes, "x": 1}).to_csv(path := tmp_path / "rows.csv", index=False)
+    assert read_columns(path, "note") == {"note": notes}
+
+
+@pytest.mark.parametrize(
+    "spelt",
+    [
+        *("January 31st, 1975", "31JAN1975", "1975-Jan-31", "31/Jan/1975", "31. 1. 1975"),
+        *("31-01-75", "1/31/75", "31-Jan-75", "Jan 31, 75", "Fri Jan 31 00:00:00 1975"),
+    ],
+)
+def test_more_spellings_of_a_date(spelt, tmp_path):
+    (found,) = read_columns(put(tmp_path / "rows.csv", f'day,y\n"{spelt}",1\n'), "day")["day"]
+    assert not isinstance(found, str)
+    assert pd.Timestamp(found) == pd.Timestamp("1975-01-31")
+
+
+def test_thousands_are_read_where_the_file_shows_them(tmp_path):
+    for i, (other, options) in enumerate(
+        [("0.5", {}), ('"1,000,000"', {}), (5, {"thousands": ","})]
+    ):
+        path = put(tmp_path / f"{i}.csv", f'x,y\n"1,234",{other}\n950,1\n')
+        assert read_columns(scan_csv(path, **options), "x") == {"x": [1234, 950]}
+    with pytest.raises(glr.DataError, match='decimal=",".*thousands=","'):
+        read_columns(path, "x")
+
+
+def test_points_beside_decimal_commas_are_not_taken_for_decimal(tmp_path):
+    path = put(tmp_path / "rows.csv", "x;unused\n1.234;1,5\n950;2,5\n")
+    with pytest.raises(glr.DataError, match='1.234.*decimal=","'):
+        read_columns(path, "x")
+    assert read_columns(scan_csv(path, decimal=","), "x") == {"x": [1234, 950]}
+    assert read_columns(scan_csv(path, thousands=","), "x") == {"x": [1.234, 950]}
+
+
+def test_other_programs_words_for_a_gap(tmp_path):
+    path = put(tmp_path / "rows.csv", '"x","c"\n1.5,NA\n.,?\n<NA>,DE\n?,.\n')
+    assert read_columns(path, "x", "c") == {"x": [1.5, *[None] * 3], "c": ["NA", "?", "DE", "."]}
+
+
+def test_json_with_quoted_amounts_and_an_infinity(tmp_path):
+    rows = [{"x": "12.50", "shop": "7", "z": 1e999}, {"x": "3", "shop": "8", "z": 1.0}]
+    path = put(tmp_path / "rows.jsonl", "\n".join(map(json.dumps, rows)))
+    assert read_columns(path, "x", "shop") == {"x": [12.5, 3], "shop": ["7", "8"]}
+    assert read_columns(scan_csv(path, text="x"), "x") == {"x": ["12.50", "3"]}
+    with pytest.raises(glr.DataError, match="'z'.*infinite"):
+        read_columns(path, "z")
+
+
+def test_each_file_of_a_series_counts_and_no_backup(tmp_path):
+    put(tmp_path / "day1.csv", "x,y\n1,0\n")
+    put(tmp_path / "day2.txt", "x,y\n2,0\n")
+    put(tmp_path / "day10.json", '{"x": 3}')
+    for name in ("day1.json", "day1.csv.bak", "day1.csv~", "~$day1.csv", "notes.txt"):
+        put(tmp_path / name, "x,y\n9,0\n")
+    assert sorted(read_columns(scan_csv(tmp_path), "x")["x"]) == [1, 2, 3]
