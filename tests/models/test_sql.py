@@ -19,7 +19,7 @@ import glr_dask as glr
 from glr_dask.cli import main
 from glr_dask.design.syntax import FUNCTIONS
 from glr_dask.losses import links
-from glr_dask.models.sql import query, syntax
+from glr_dask.models.sql import arithmetic, query, syntax
 from tests.helpers import sample_frame
 
 ODD = ["it's", 'a"b', "x'); DROP TABLE t; --", "back\\", "new\nline", "7", "07", "", "é\0%", "NULL"]
@@ -144,6 +144,14 @@ def test_every_function_and_operator():
     frame = NEW[10:24][["id", "a", "b"]].reset_index(drop=True)
     for call in calls:
         check(fitted(glr.LinearRegression(formula=f"y ~ I({call})"), rows=rows), frame)
+
+
+@pytest.mark.parametrize("sign", ["%", "//"])
+def test_remainders_are_exact_in_an_engine_without_fmod(monkeypatch, sign):
+    monkeypatch.setattr(arithmetic, "_HAVE_FMOD", ())
+    a, b = np.meshgrid([1, -1, 0.3, 0, 7, -2.1, 1e9, np.nan], [0.1, -0.1, 0.7, 3, 1e-3, 0])
+    frame = pd.DataFrame({"id": range(a.size), "a": a.ravel(), "b": b.ravel()})
+    check(fitted(glr.LinearRegression(formula=f"y ~ I(a {sign} b)")), frame)
 
 
 ABC = {"features": ["a", "b", "c"], "missing": "drop", "unseen": "nan"}

@@ -147,4 +147,16 @@ class Arithmetic:
         y = formula("NULLIF(y, 0)", y=y)
         if self.inputs.query.dialect in _HAVE_FMOD:  # The function: SQLite's % is for integers.
             return exp.Anonymous(this="MOD", expressions=[x.copy(), y])
-        return formula("x - y * FLOOR(x / y)", x=x, y=y)
+        # The product's rounding error is taken off too, or 1 % 0.1 would be 0 (Dekker, 1971).
+        named = self.inputs.query.named
+        x, y = (named(formula("CAST(x AS DOUBLE)", x=each)) for each in (x, y))
+        times = named(formula("FLOOR(x / y)", x=x, y=y))
+        (a, b), (c, d) = self._halves(y), self._halves(times)
+        exact = "(x - y * n) - (a * c - y * n + a * d + b * c + b * d)"
+        return formula(exact, x=x, y=y, n=times, a=a, b=b, c=c, d=d)
+
+    def _halves(self, x: Sql) -> tuple[Sql, Sql]:
+        """Two numbers of 26 bits that add up to x, so that their products are exact."""
+        named = self.inputs.query.named
+        high = named(formula("134217729 * x - (134217729 * x - x)", x=x))
+        return high, named(formula("x - high", x=x, high=high))
