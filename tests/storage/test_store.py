@@ -139,13 +139,14 @@ def test_only_new_and_changed_files_are_read(days, store):
 
 @pytest.mark.parametrize("linked", [False, True])
 def test_a_rewrite_that_keeps_size_and_time_is_seen(tmp_path, store, linked):
-    frame, path = sample_frame(), tmp_path / "data.parquet"
-    frame.to_parquet(path, compression=None)
+    frame, path = sample_frame(20_000), tmp_path / "data.parquet"
+    frame.to_parquet(path, compression=None, use_dictionary=False)
     if linked:
         os.link(path, tmp_path / "link")
     check(linear, path, store)
     before = path.stat()
-    frame.assign(y=frame.y.to_numpy()[::-1]).to_parquet(path, compression=None)
+    frame.loc[:49, "a"] = frame.a[:50].to_numpy()[::-1]  # The end of the file stays the same.
+    frame.to_parquet(path, compression=None, use_dictionary=False)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert path.stat().st_size == before.st_size
     assert check(linear, path, store) == (1, 0)
