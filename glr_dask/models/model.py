@@ -159,6 +159,7 @@ class Groups:
     """Each group's centre and standard errors. The model has a row of coefficients for each.
 
     `df` are the degrees of freedom of each group's t tests, and infinite where the tests are z.
+    `scales` are those of a Huber fit.
     """
 
     keys: np.ndarray
@@ -166,6 +167,7 @@ class Groups:
     std_errors: np.ndarray
     n_rows: np.ndarray
     df: np.ndarray | None = None
+    scales: np.ndarray | None = None
 
 
 @stored("model")
