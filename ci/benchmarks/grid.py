@@ -1,7 +1,7 @@
 """Every estimator, input and awkward shape, beside its fastest peer and the cost of reading.
 
 All run in this process, already imported, with the files in the page cache. Each contestant is
-credited with its best run within half a second, so a slow peer runs once. glr_dask runs at least
+credited with its best run within 0.3 seconds, so a slow peer runs once. glr_dask runs at least
 twice, as its first run loads compiled loops; `cold-start` shows what compiling costs. Peers that
 are far slower on a job are left out. The exit status is 1 if a cell fails, or if an answer
 disagrees with the first peer's.
@@ -129,7 +129,7 @@ CELLS = {
 
 def measure(cell, held, contestant):
     least = cell.our_runs if contestant == OURS else 1
-    budget = 0.1 if contestant == READING else 0.5
+    budget = 0.1 if contestant == READING else 0.3
     function = cell.contestant(contestant, held)
     seconds, answer = harness.best_time(function, least, budget=budget, quiet=contestant != OURS)
     return {"seconds": seconds}, answer

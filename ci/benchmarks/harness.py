@@ -15,7 +15,7 @@ import numpy as np
 from cells import OURS, READING
 from datasets import CACHE, digest
 
-logging.basicConfig(level=logging.WARNING)  # Or importing pyfixest turns on everybody's log.
+logging.disable(logging.INFO)  # Importing pyfixest turns on everybody's log.
 
 RESULTS = Path(__file__).parent / "results"
 _LIBRARIES = [

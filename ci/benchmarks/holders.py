@@ -56,7 +56,7 @@ def cluster(data, names):
     """Two workers, at Dask's default settings."""
     from distributed import Client
 
-    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
     # Starting workers sets thread limits in our own environment, which later cells would inherit.
     with parquet(data, names) as held, patch.dict(os.environ), Client(**options):
         yield held

@@ -111,12 +111,12 @@ def in_fresh_process(label, folder):
 
 @contextmanager
 def cluster(n_workers, memory_limit="auto"):
-    options = {"threads_per_worker": 1, "memory_limit": memory_limit, "dashboard_address": None}
+    options = {"threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
     # Starting workers changes our own environment, which later processes would inherit.
     with (
         patch.dict(os.environ),
         dask.config.set(ALLOCATOR),
-        Client(n_workers=n_workers, **options) as client,
+        Client(n_workers=n_workers, memory_limit=memory_limit, **options) as client,
     ):
         yield client
 
