@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import posixpath
+import re
 import shutil
 import time
 from collections.abc import Callable
@@ -53,7 +55,11 @@ def require_replaceable(files: FileSystem, path: str, kind: FileKind) -> None:
 def replace_file(files: FileSystem, path: str, content: bytes, kind: FileKind) -> None:
     """Write a file that the user named: atomically, and never over anybody else's."""
     require_replaceable(files, path, kind)
+    leftovers = _temporaries_of(files, os.path.realpath(path) if files.is_local else path)
     write_atomically(files, path, content)
+    for leftover in leftovers:
+        with suppress(OSError):
+            files.call("rm_file", leftover)
 
 
 def is_abandoned(path: str) -> bool:
@@ -85,8 +91,24 @@ def write_atomically(files: FileSystem, path: str, content: bytes, durable: bool
         files.call("pipe_file", path, content)  # An object appears whole or not at all.
 
 
+def name_digest(path: str) -> str:
+    """Marks unfinished work with the name that it is meant for, however long that is."""
+    return hashlib.sha256(os.fsencode(os.path.basename(path))).hexdigest()[:8]
+
+
 def _temporary_beside(path: str) -> str:
-    return posixpath.join(posixpath.dirname(path), f".glr-{uuid4().hex}.tmp")
+    return posixpath.join(posixpath.dirname(path), f".glr-{name_digest(path)}{uuid4().hex[8:]}.tmp")
+
+
+def _temporaries_of(files: FileSystem, path: str) -> list[str]:
+    """Those of earlier writes to this path, which were killed or are about to be overtaken."""
+    if not can_rename(files):
+        return []
+    ours = re.compile(rf"(?=\.glr-{name_digest(path)}){TEMPORARY}")
+    with suppress(OSError):
+        beside = files.call("ls", os.path.dirname(path), detail=False)
+        return [other for other in beside if ours.fullmatch(posixpath.basename(other))]
+    return []
 
 
 def _write_locally(path: str, content: bytes, durable: bool) -> None:
@@ -100,7 +122,10 @@ def _write_locally(path: str, content: bytes, durable: bool) -> None:
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        temporary.replace(path)
+        try:
+            temporary.replace(path)
+        except FileNotFoundError:  # Another write has just taken it for a leftover.
+            _write_locally(path, content, durable)
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -125,6 +150,7 @@ def _swap(files: FileSystem, new: str, path: str) -> None:
     files.call("mv", path, previous)
     try:
         files.call("mv", new, path)
+        files.call("info", path)  # WebHDFS does not say when it fails.
     except BaseException:
         files.call("mv", previous, path)
         raise

@@ -7,9 +7,7 @@ everything back. If it is killed, the next run finds the plan and finishes it.
 
 from __future__ import annotations
 
-import hashlib
 import json
-import os
 import posixpath
 import re
 import shutil
@@ -22,7 +20,7 @@ from pathlib import Path
 from uuid import uuid4
 
 from glr_dask.sources.files.filesystem import FileSystem
-from glr_dask.storage.atomic import can_rename, is_abandoned, write_atomically
+from glr_dask.storage.atomic import can_rename, is_abandoned, name_digest, write_atomically
 from glr_dask.storage.moving import Move, make_room, move_all, names_in
 
 MARKER = "_SUCCESS"
@@ -60,8 +58,7 @@ class Staging:
 
     @property
     def _prefix(self) -> str:
-        name = os.fsencode(posixpath.basename(self.destination))
-        return f"_glr-staging-{hashlib.sha256(name).hexdigest()[:8]}-"
+        return f"_glr-staging-{name_digest(self.destination)}-"
 
     def path(self, *steps: str) -> str:
         return posixpath.join(self._area, self._prefix + self.run, *steps)
@@ -203,7 +200,7 @@ class Staging:
             if self._carry_out(parts, decide()):
                 return
         with self._turn():  # We stood still for too long, and another run has taken over.
-            self._mend_marker()
+            self._take_back_late_moves(parts)
         raise SupersededError(url)
 
     def _carry_out(self, parts: Sequence[str], replacement: Replacement) -> bool:
@@ -266,12 +263,17 @@ class Staging:
             return b""  # Polars refuses a marker with content.
         return json.dumps({"format": FORMAT, "version": 1, "files": sorted(parts)}).encode()
 
-    def _mend_marker(self) -> None:
-        """A run that wakes up late may have moved its successor's marker away."""
-        names = names_in(self.files, self.destination)
-        parts = list(filter(PART.fullmatch, names))
-        if parts and MARKER not in names:
-            write_atomically(self.files, f"{self.destination}/{MARKER}", self._marker(parts))
+    def _take_back_late_moves(self, ours: Sequence[str]) -> None:
+        """An overtaken run may have moved a part or a marker after its successor finished."""
+        marker, names = f"{self.destination}/{MARKER}", names_in(self.files, self.destination)
+        parts = set(filter(PART.fullmatch, names))
+        if names.get(MARKER):  # It is not empty, so it lists the parts.
+            listed = json.loads(self.files.call("cat_file", marker))["files"]
+            for stray in parts.intersection(ours).difference(listed):
+                self.files.call("rm_file", f"{self.destination}/{stray}")
+                parts.remove(stray)
+        if parts:
+            write_atomically(self.files, marker, self._marker(sorted(parts)))
 
 
 @dataclass(frozen=True)

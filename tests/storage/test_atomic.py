@@ -1,6 +1,7 @@
 """A file is replaced whole, and only if it is ours, on every kind of file system."""
 
 import os
+from pathlib import Path
 from uuid import uuid4
 
 import fsspec
@@ -10,7 +11,7 @@ from fsspec.implementations.arrow import ArrowFSWrapper
 from pyarrow.fs import LocalFileSystem
 
 from glr_dask.sources.files.filesystem import FileSystem
-from glr_dask.storage.atomic import FileKind, can_rename, replace_file
+from glr_dask.storage.atomic import FileKind, _temporary_beside, can_rename, replace_file
 
 NOTE = FileKind("a note", lambda head: head.startswith(b"note"))
 
@@ -83,3 +84,24 @@ def test_object_stores_are_told_from_file_systems():
     assert not can_rename(FileSystem("objects://bucket/key"))
     assert not can_rename(FileSystem("dir::memory://folder"))
     assert can_rename(FileSystem("renaming:///folder"))
+
+
+@pytest.mark.parametrize("scheme", ["", "renaming://", "reluctant://"])
+def test_the_next_write_removes_what_a_killed_one_left(scheme, tmp_path):
+    ours, others = (Path(_temporary_beside(f"{tmp_path}/{name}")) for name in ("note", "other"))
+    for unfinished in (ours, others):
+        unfinished.write_bytes(b"no")
+    files = FileSystem(f"{scheme}{tmp_path}/note")
+    replace_file(files, files.root, b"note", NOTE)
+    assert set(tmp_path.iterdir()) == {others, tmp_path / "note"}
+
+
+def test_a_write_that_is_overtaken_still_ends_well(tmp_path, monkeypatch):
+    def other_job(_):
+        monkeypatch.undo()
+        replace_file(files, files.root, b"note 2", NOTE)
+
+    files = FileSystem(tmp_path / "note")
+    monkeypatch.setattr(os, "fsync", other_job)
+    replace_file(files, files.root, b"note 1", NOTE)
+    assert held(files) == [b"note 1"]

@@ -196,3 +196,27 @@ def test_what_version_1_left_on_an_object_store_is_replaced(tmp_path):
         place.files.pipe_file(f"{place.root}/{name}", b"rows")
     place.write("new")
     assert (place.published(), place.leftovers()) == ("new", [])
+
+
+@pytest.mark.parametrize("keys", [(), ("day",)])
+@pytest.mark.parametrize("late", [".parquet", "/_SUCCESS"])
+def test_a_copy_that_lands_after_the_next_job_is_taken_back(tmp_path, monkeypatch, keys, late):
+    place, copy = Place("memory://", keys, tmp_path), MemoryFileSystem.cp_file
+
+    def stall(self, source, target):
+        if not target.endswith(late):
+            return copy(self, source, target)
+        in_flight = self.cat_file(source)
+        monkeypatch.setattr(MemoryFileSystem, "cp_file", copy)
+        place.write("other")
+        return self.pipe_file(target, in_flight)
+
+    place.write("old")
+    monkeypatch.setattr(staging, "_PATIENCE_SECONDS", 0.002)
+    monkeypatch.setattr("glr_dask.storage.moving._COPIES", 1)
+    monkeypatch.setattr(MemoryFileSystem, "cp_file", stall)
+    with pytest.raises(FileExistsError, match="Another job"):
+        place.write("new")
+    assert (place.published(), place.leftovers()) == ("other", [])
+    listed = json.loads(place.files.cat_file(f"{place.root}/_SUCCESS"))["files"]
+    assert [f"{place.root}/{name}" for name in listed] == place.files.glob(f"{place.root}/**/part*")
