@@ -102,8 +102,13 @@ Segments = Mapping[str, Mapping[str, Any]]
 
 
 def _too_many_skipped(segments: Segments, limit: float | None) -> Iterator[str]:
-    n_skipped = sum(figures["n_skipped"] for figures in segments.values())
-    n_all = n_skipped + sum(figures["n_rows"] for figures in segments.values())
+    """Rows that only the baseline lacks do not count, or a stale model could never be replaced."""
+
+    def count(name: str) -> int:
+        return sum(figures.get(name, 0) for figures in segments.values())
+
+    n_all = count("n_rows") + count("n_skipped")
+    n_skipped = count("n_skipped") - count("n_skipped_for_baseline")
     if limit is not None and not round(n_skipped / n_all - limit, 12) <= 0:
         yield (
             f"{n_skipped:,} of {n_all:,} rows ({n_skipped / n_all:.1%}) were skipped for a missing "

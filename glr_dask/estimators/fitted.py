@@ -133,7 +133,8 @@ class Fitted(Predicting):
             Columns whose values divide the rows into segments.
         baseline
             Another model of the same target. Both are measured on the rows that both predict, and
-            its figures are named `baseline_rmse` and so on.
+            its figures are named `baseline_rmse` and so on. `n_skipped_for_baseline` counts the
+            skipped rows that only it cannot predict.
 
         Returns
         -------
@@ -161,6 +162,7 @@ class Fitted(Predicting):
             if baseline._model.family != self._model.family:
                 shared.add("deviance")  # Those of two families cannot be compared.
             columns |= {f"baseline_{name}": theirs[name] for name in theirs if name not in shared}
+            columns["n_skipped_for_baseline"] = totals.observed.n_skipped_for_others[:, 0]
         if not by:
             return {name: values.item() for name, values in columns.items()}
 
@@ -177,27 +179,49 @@ class Fitted(Predicting):
             raise ValueError("baseline must be a fitted glr_dask model, such as load() gives.")
         targets = [_targets(each._model.design.roles) for each in (self, other)]
         named = not any(map(is_array, [*targets[0], *targets[1]]))
-        same_kind = (self._model.classes is None) == (other._model.classes is None)
         same_targets = targets[0] == targets[1] if named else len(targets[0]) == len(targets[1])
-        if not (same_kind and same_targets):
+        if not same_targets:
             raise ValueError(
-                f"baseline must predict what the model does, {listing(targets[0])}, and likewise "
-                f"as labels or as numbers. Its target is {listing(targets[1])}."
+                f"baseline must predict what the model does, {listing(targets[0])}. Its target is "
+                f"{listing(targets[1])}."
+            )
+        if (self._model.classes is None) != (other._model.classes is None):
+            raise ValueError(
+                f"baseline is a {type(other).__name__} and the model a {type(self).__name__}, so "
+                "one predicts labels and the other numbers. Fit both alike, or evaluate each alone."
             )
         given = Roles(offset=ours.encoder.design.roles.offset if has_offset else None)
         design = design_for(other._model.design, source, given, False, type(other).__name__)
         return Predictor.of(other._model, design, other._settings.unseen)
 
     def score(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
     ) -> float:
-        """R², or a classifier's accuracy, in one pass. The arguments are those of `evaluate`."""
-        source, predictor = self._open_to_score(X, y=y, sample_weight=sample_weight, offset=offset)
+        """R², or a classifier's accuracy, in one pass.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset, exposure
+            As for `evaluate`.
+
+        Examples
+        --------
+        >>> model.score("holdout/")
+        """
+        source, predictor = self._open_to_score(
+            X, y=y, sample_weight=sample_weight, offset=offset, exposure=exposure
+        )
         totals = self._totals(source, Evaluation([predictor], ranked=False))
         columns = figures(totals.observed, totals.errors[0])
         return float(np.squeeze(columns["r2" if self._model.classes is None else "accuracy"]))
 
-    def coef_table(self, level: float = 0.95) -> Any:
+    def coef_table(self, level: float = 0.95, *, terms: str | Sequence[str] | None = None) -> Any:
         """A DataFrame of the coefficients, with their errors, tests and confidence intervals.
 
         Several targets, classes or groups put a level of their names above the terms.
@@ -206,12 +230,14 @@ class Fitted(Predicting):
         ----------
         level
             The intervals' coverage.
+        terms
+            The features or terms to show. By default, all.
 
         Examples
         --------
         >>> model.coef_table(level=0.9).loc["price", ["ci_low", "ci_high"]]
         """
-        return coefficient_table(self._model, level)
+        return coefficient_table(self._model, level, terms)
 
     def to_sql(
         self, table: str | Sequence[str], dialect: str = "duckdb", *, probabilities: bool = False

@@ -72,6 +72,7 @@ class Plotting(Fitted):
         sample_weight: Any = None,
         *,
         offset: Any = None,
+        exposure: Any = None,
         bins: int = 30,
         ax: Any = None,
     ) -> Any:
@@ -81,7 +82,7 @@ class Plotting(Fitted):
 
         Parameters
         ----------
-        X, y, sample_weight, offset
+        X, y, sample_weight, offset, exposure
             As for `evaluate`.
         bins
             How many, of about equal weight.
@@ -92,7 +93,10 @@ class Plotting(Fitted):
         --------
         >>> model.plot_residuals("holdout/")
         """
-        return plots.residuals(self._model, self._bins(X, y, sample_weight, offset, bins), ax)
+        found = self._bins(
+            X, bins, y=y, sample_weight=sample_weight, offset=offset, exposure=exposure
+        )
+        return plots.residuals(self._model, found, ax)
 
     def plot_calibration(
         self,
@@ -101,6 +105,7 @@ class Plotting(Fitted):
         sample_weight: Any = None,
         *,
         offset: Any = None,
+        exposure: Any = None,
         bins: int = 20,
         ax: Any = None,
     ) -> Any:
@@ -110,7 +115,7 @@ class Plotting(Fitted):
 
         Parameters
         ----------
-        X, y, sample_weight, offset
+        X, y, sample_weight, offset, exposure
             As for `evaluate`.
         bins
             How many, of about equal weight.
@@ -121,11 +126,14 @@ class Plotting(Fitted):
         --------
         >>> model.plot_calibration("holdout/")
         """
-        return plots.calibration(self._model, self._bins(X, y, sample_weight, offset, bins), ax)
+        found = self._bins(
+            X, bins, y=y, sample_weight=sample_weight, offset=offset, exposure=exposure
+        )
+        return plots.calibration(self._model, found, ax)
 
-    def _bins(self, X: Any, y: Any, sample_weight: Any, offset: Any, count: int) -> list[Bins]:
+    def _bins(self, X: Any, count: int, **roles: Any) -> list[Bins]:
         require_number("bins", count, 1, whole=True)
-        source, predictor = self._open_to_score(X, y=y, sample_weight=sample_weight, offset=offset)
+        source, predictor = self._open_to_score(X, **roles)
         request, shown = predictor.encoder.design.request(), self._settings.progress
         found = one_pass(source, request, partial(binned, predictor), "bins", shown)
         if found is None:

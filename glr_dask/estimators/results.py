@@ -80,6 +80,7 @@ class Results(Attributes, Plotting):
         *,
         sample_weight: Any = None,
         offset: Any = None,
+        exposure: Any = None,
         level: float = 0.95,
     ) -> Any:
         """How much the prediction changes with each feature, on average over some rows. One pass.
@@ -95,8 +96,8 @@ class Results(Attributes, Plotting):
             By default, all.
         by
             Columns whose values divide the rows into segments, each with its own averages.
-        sample_weight, offset
-            By default, the fitted columns.
+        sample_weight, offset, exposure
+            By default, the fitted columns. With `exposure=1`, the effects are on rates.
         level
             The intervals' coverage.
 
@@ -111,13 +112,21 @@ class Results(Attributes, Plotting):
         model, fitted = self._model, self._model.design.roles.weight
         if sample_weight is None and fitted is not None and not is_array(fitted):
             sample_weight = fitted
-        source, predictor = self._open(X, sample_weight=sample_weight, offset=offset)
+        source, predictor = self._open(
+            X, sample_weight=sample_weight, offset=offset, exposure=exposure
+        )
         chosen = None if features is None else as_names(features)
         asked = questions(model, predictor, chosen, key_columns(source, by or ()))
         return marginal_table(model, source, asked, checked_level(level), self._settings.progress)
 
     def predict_interval(
-        self, X: Any, level: float = 0.95, kind: str = "mean", *, offset: Any = None
+        self,
+        X: Any,
+        level: float = 0.95,
+        kind: str = "mean",
+        *,
+        offset: Any = None,
+        exposure: Any = None,
     ) -> Any:
         """A DataFrame of `prediction`, `low` and `high`; a lazy one for Parquet or Dask input.
 
@@ -125,7 +134,7 @@ class Results(Attributes, Plotting):
 
         Parameters
         ----------
-        X, offset
+        X, offset, exposure
             As for `predict`.
         level
             The intervals' coverage.
@@ -140,12 +149,15 @@ class Results(Attributes, Plotting):
         require_choice("kind", kind, ("mean", "observation"))
         covariance = wald.require_covariance(model, "Intervals")
         if covariance.partial:
-            raise ValueError("Intervals would leave out the uncertainty of the absorbed levels.")
+            raise ValueError(
+                "Intervals would leave out the uncertainty of the absorbed levels. Fit those "
+                "columns as categorical features, if they have few enough levels."
+            )
         if len(model.coefficients) > 1:
             raise ValueError("Intervals need a model of one target or two classes.")
         if kind == "observation" and not model.family.least_squares:
             raise ValueError('kind="observation" is for least squares only.')
-        source, predictor = self._open(X, errors=True, offset=offset)
+        source, predictor = self._open(X, errors=True, offset=offset, exposure=exposure)
         noise = self._quality.dispersion[0] if kind == "observation" else 0.0
         function = partial(predictor.interval, covariance.critical_value(level), noise)
         request, labels = predictor.encoder.design.request(), ["prediction", "low", "high"]

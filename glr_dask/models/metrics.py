@@ -13,7 +13,7 @@ from scipy.special import xlogy
 from glr_dask.errors import DataError
 from glr_dask.execution.summing import total
 from glr_dask.models.prediction import Predictor, likeliest
-from glr_dask.models.scoring import Scored, compared
+from glr_dask.models.scoring import Comparison, Scored, compared
 from glr_dask.models.segments import Union, segments_of, sums_by
 from glr_dask.sources.source import RawChunk
 from glr_dask.summaries.sketch import Sketch
@@ -43,17 +43,24 @@ class Observed(_Sums):
 
     n_rows: np.ndarray
     n_skipped: np.ndarray
+    n_skipped_for_others: np.ndarray
     weight: np.ndarray
     spread: np.ndarray
     target: np.ndarray
 
     @staticmethod
-    def of(rows: Scored, segment: np.ndarray, n_skipped: np.ndarray) -> Observed:
-        add = partial(sums_by, segment, n_segments=len(n_skipped))
-        n_rows = np.bincount(segment, minlength=len(n_skipped))[:, None]
+    def of(comparison: Comparison, codes: np.ndarray, n_segments: int) -> Observed:
+        """`codes` has the segment of each of the chunk's rows."""
+        rows, segment = comparison.scored[0], codes[comparison.rows]
+        add = partial(sums_by, segment, n_segments=n_segments)
+        n_rows, n_skipped, for_others = (
+            np.bincount(some, minlength=n_segments)[:, None]
+            for some in (segment, codes[comparison.skipped], codes[comparison.skipped_for_others])
+        )
         weight, target = add(rows.weight[None]), add(rows.y * rows.weight)
         centred = rows.y - _ratio(target, weight).T[:, segment]
-        return Observed(n_rows, n_skipped[:, None], weight, add(centred**2 * rows.weight), target)
+        spread = add(centred**2 * rows.weight)
+        return Observed(n_rows, n_skipped, for_others, weight, spread, target)
 
     def plus(self, other: Self, union: Union) -> Self:
         both = super().plus(other, union)
@@ -106,9 +113,7 @@ class Errors(_Sums):
 
     def ranked(self, rows: Scored, segment: np.ndarray) -> Errors:
         y, mean, weight = rows.as_rates()
-        sketch = (
-            Sketch.roughly if self.hits is None else Sketch.of
-        )  # The AUC is held to more digits.
+        sketch = Sketch.roughly if self.hits is None else Sketch.of  # The AUC gets more digits.
 
         def ordered_by(values: np.ndarray) -> tuple[Sketch, ...]:
             pairs = zip(values, y * weight, strict=True)
@@ -149,12 +154,11 @@ class Evaluation:
     def _totals(self, chunk: RawChunk) -> Totals:
         comparison, segments = compared(self.predictors, chunk), segments_of(chunk, self.by)
         count, segment = len(segments.levels), segments.codes[comparison.rows]
-        n_skipped = np.bincount(segments.codes[comparison.skipped], minlength=count)
         errors = []
         for rows in comparison.scored:
             sums = Errors.of(rows, segment, count)
             errors.append(sums.ranked(rows, segment) if self.ranked else sums)
-        observed = Observed.of(comparison.scored[0], segment, n_skipped)
+        observed = Observed.of(comparison, segments.codes, count)
         return Totals(np.asarray(segments.levels), observed, tuple(errors))
 
 

@@ -51,12 +51,14 @@ def has_exposure(model: Model) -> bool:
 class Comparison:
     """The rows that every model can score, and their positions in the chunk.
 
-    `skipped` marks the others, apart from those of weight 0.
+    `skipped` marks the others, apart from those of weight 0. `skipped_for_others` has the positions
+    of those that the first model could have scored.
     """
 
     scored: list[Scored]
     rows: np.ndarray
     skipped: np.ndarray
+    skipped_for_others: np.ndarray
 
 
 def compared(predictors: Sequence[Predictor], chunk: RawChunk) -> Comparison:
@@ -70,9 +72,10 @@ def compared(predictors: Sequence[Predictor], chunk: RawChunk) -> Comparison:
     known, first = votes == len(predictors), answers[0][1]
 
     skipped = np.zeros(chunk.n_rows, bool) if first.dropped is None else first.dropped.copy()
-    block = first.block
+    block, for_others = first.block, np.empty(0, int)
     if np.count_nonzero(known) < block.n_rows:
         skipped[usable[0]] = ~known[usable[0]]
+        for_others = usable[0][skipped[usable[0]] & ~np.isnan(means[0]).any(axis=0)]
         block = block.take(_among(known, usable[0]))
     scored = []
     for predictor, (eta, read), mean, rows in zip(predictors, answers, means, usable, strict=True):
@@ -84,7 +87,7 @@ def compared(predictors: Sequence[Predictor], chunk: RawChunk) -> Comparison:
             y = response(block, model.family, model.classes, 0)
         offset = None if offset is None else offset[own]
         scored.append(Scored(model, block, y, eta[:, own], mean[:, own], offset))
-    return Comparison(scored, np.flatnonzero(known), skipped)
+    return Comparison(scored, np.flatnonzero(known), skipped, for_others)
 
 
 def _among(known: np.ndarray, rows: np.ndarray) -> np.ndarray:

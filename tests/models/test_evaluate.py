@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from sklearn import metrics
 
 import glr_dask as glr
@@ -203,3 +204,23 @@ def test_the_gini_index_of_many_rows_in_many_segments(tmp_path):
     assert model.evaluate(frame)["gini"] == pytest.approx(
         normalised_gini(frame.y - 1e6, frame.x, np.ones(len(frame))), abs=1e-4
     )
+
+
+def test_an_exposure_is_taken_wherever_an_offset_is():
+    rows, years = TRAIN, TRAIN.w.to_numpy() + 1
+    whole = rows.assign(years=years)
+    model = glr.GLM("poisson", features=["a"]).fit(whole, "count", exposure="years")
+    assert model.score(rows, exposure=years) == pytest.approx(model.score(whole))
+    for method in (model.predict_interval, model.marginal_effects):
+        np.testing.assert_allclose(method(rows, exposure=years), method(whole))
+    for plot in (model.plot_calibration, model.plot_residuals):
+        ours = plot(rows, exposure=years, ax=Figure().subplots())
+        fitted = plot(whole, ax=Figure().subplots())
+        np.testing.assert_allclose(ours.dataLim.get_points(), fitted.dataLim.get_points())
+
+
+def test_a_baseline_of_labels_is_told_from_one_of_numbers():
+    rows = TRAIN.assign(high=TRAIN.y > TRAIN.y.median())
+    labels = glr.LogisticRegression(features=["w"]).fit(rows, "high")
+    with pytest.raises(ValueError, match="baseline is a LogisticRegression and the model a GLM"):
+        glr.GLM("binomial", features=["w"]).fit(rows, "high").evaluate(rows, baseline=labels)
