@@ -118,7 +118,11 @@ _FAMILIES = (
 )
 @section(
     "Standard errors",
-    choice("--cov-type", "nonrobust HC0 HC1 HC2 HC3", "Classical, or robust to unequal variances."),
+    option(
+        "--cov-type",
+        "nonrobust (the default), or HC0 to HC3 for unequal variances.",
+        metavar="NAME",
+    ),
     repeatable(
         "--cluster", parsing.parse_list, "A,B", "Cluster the errors, in one way or several."
     ),

@@ -19,7 +19,7 @@ Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 Declaration = Callable[..., Decorator]
 """An option that lacks only its heading."""
 
-_DIALECT = ("separator", "decimal", "encoding", "day_first", "text")
+_DIALECT = ("separator", "decimal", "thousands", "encoding", "day_first", "text")
 
 
 class Option(click.Option):
@@ -83,6 +83,9 @@ def repeatable(names: str, parse: Callable[[str], object], metavar: str, help: s
 
 JSON = flag("--json as_json", "Print one JSON object.")
 UNSEEN = choice("--unseen", "error nan zero", "What a new level predicts. Default: as fitted.")
+TERMS = option(
+    "--terms", "Show only these features or terms.", type=parsing.parse_terms, metavar="A,B"
+)
 model_argument = click.argument("model", metavar="MODEL")
 
 
@@ -96,6 +99,7 @@ class Data:
     quiet: bool | None
     separator: str | None
     decimal: str | None
+    thousands: str | None
     encoding: str | None
     day_first: bool | None
     text: list[str] | None
@@ -138,6 +142,7 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
         "Text files, where they do not tell",
         option("--separator", r"Such as ';' or '\t'.", type=parsing.parse_character, metavar="C"),
         option("--decimal", "The decimal mark. Default: '.'.", metavar="C"),
+        option("--thousands", "',' if 1,234 is a whole number.", metavar="C"),
         option("--encoding", "Such as cp1252. Default: utf-8.", metavar="NAME"),
         flag("--day-first/--month-first", "How to read a date such as 01/02/2026."),
         columns("--text", "Columns to read as text, although they look like numbers or dates."),

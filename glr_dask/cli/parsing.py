@@ -34,6 +34,21 @@ def parse_list(text: str) -> list[str]:
     return [_unquoted(item.strip()) for item in _ITEM.findall(text) if item.strip()]
 
 
+def parse_terms(text: str) -> list[str]:
+    """A list in which a comma within brackets is part of a name, as in `bs(age, df=5)`."""
+    names: list[str] = []
+    for item in _ITEM.findall(text):
+        if names and _open_brackets(names[-1]) > 0 and names[-1].strip()[0] not in "'\"`":
+            names[-1] += f",{item}"
+        else:
+            names.append(item)
+    return [_unquoted(name.strip()) for name in names if name.strip()]
+
+
+def _open_brackets(text: str) -> int:
+    return sum(map(text.count, "([")) - sum(map(text.count, ")]"))
+
+
 def parse_numbers(text: str) -> list[float]:
     return list(map(float, parse_list(text)))
 
@@ -119,10 +134,8 @@ def parse_requirement(text: str) -> Requirement:
 
 def parse_setting(text: str) -> tuple[str, str]:
     """The name ends at the first `=` outside brackets, since it may be `bs(age, df=5)`."""
-    depth = 0
     for place, character in enumerate(text):
-        depth += (character in "([") - (character in ")]")
-        if character == "=" and depth <= 0 and place:
+        if character == "=" and place and _open_brackets(text[:place]) <= 0:
             return _unquoted(text[:place].strip()), text[place + 1 :].strip()
     raise ValueError(f"{text[:40]!r} must have the form NAME=VALUE.")
 

@@ -10,6 +10,7 @@ import click
 import glr_dask
 from glr_dask.cli.options import (
     JSON,
+    TERMS,
     UNSEEN,
     Command,
     Data,
@@ -17,6 +18,7 @@ from glr_dask.cli.options import (
     model_argument,
     option,
     reads_data,
+    role,
     section,
 )
 from glr_dask.cli.running import echo_figures, echo_json, echo_table, running
@@ -67,6 +69,7 @@ def test(
     "Options",
     columns("--features", "Default: all."),
     columns("--by", "Average within each segment of these columns."),
+    role("--exposure", "A column, an expression or a number. 1 gives the effects on rates."),
     UNSEEN,
     JSON,
 )
@@ -76,6 +79,7 @@ def effects(
     data: Data,
     features: list[str] | None,
     by: list[str] | None,
+    exposure: str | float | None,
     unseen: str | None,
     as_json: bool | None,
 ) -> None:
@@ -87,12 +91,12 @@ def effects(
     """
     with data.opened() as scan:
         estimator = single(data.prepared(glr_dask.load(model), unseen))
-        echo_table(estimator.marginal_effects(scan, features, by), as_json)
+        echo_table(estimator.marginal_effects(scan, features, by, exposure=exposure), as_json)
 
 
 @click.command(cls=Command)
 @click.argument("models", nargs=-1, required=True, metavar="MODEL...")
-@section("Options", columns("--terms", "Show only these features or terms."), JSON)
+@section("Options", TERMS, JSON)
 def compare(models: tuple[str, ...], terms: list[str] | None, as_json: bool | None) -> None:
     """Print saved models side by side.
 

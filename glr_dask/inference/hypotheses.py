@@ -11,10 +11,11 @@ from typing import NoReturn
 import numpy as np
 
 from glr_dask.errors import suggestion
+from glr_dask.models.naming import Spellings
 
 _NUMBER = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _SYMBOL = re.compile(r"==|[-+*/=,()]")
-_WORD = re.compile(r"[^\s=,*/+-]+|\S")
+_WORD = re.compile(r"(?:\[[^][]*\]|[^\s=,*/+-])+|\S")
 _MAX_DEPTH = 20
 
 
@@ -57,7 +58,7 @@ class _Parser:
 
     def __init__(self, text: str, names: Mapping[str, Sequence[int]], width: int) -> None:
         self.text, self.width = text, width
-        self.names = {_squeezed(name): places for name, places in names.items()} | dict(names)
+        self.names = Spellings(names)
         self.longest = 2 * max(map(len, names), default=0)
         self.tokens: list[Token] = []
         rest = text.strip()
@@ -71,7 +72,7 @@ class _Parser:
         raise ValueError(f"The hypothesis {self.text[:80]!r} {problem}")
 
     def _name(self, text: str) -> _Name | None:
-        positions = self.names.get(text, self.names.get(_squeezed(text)))
+        positions = self.names.find(text)
         return None if positions is None else _Name(text, positions)
 
     def _token(self, rest: str) -> tuple[Token, int]:
@@ -89,9 +90,9 @@ class _Parser:
         return self._unknown(_WORD.findall(rest)[0])
 
     def _unknown(self, word: str) -> NoReturn:
-        note = "A reference level has none. " if word.partition("[")[0] in self.names else ""
+        note = "A reference level has none. " if self._name(word.partition("[")[0]) else ""
         self._refuse(
-            f"names {word!r}, which is no coefficient. {note}{suggestion(word, self.names)}"
+            f"names {word!r}, which is no coefficient. {note}{suggestion(word, self.names.exact)}"
         )
 
     def _takes(self, *symbols: str) -> str | None:
@@ -165,7 +166,3 @@ class _Parser:
                 f"uses {token.text!r}, which has several coefficients. Name one, or it alone."
             )
         return result
-
-
-def _squeezed(name: str) -> str:
-    return "".join(name.split())

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -61,15 +62,34 @@ class TermIndex:
         return found
 
 
+class Spellings:
+    """Finds a name as a formula may spell it too: with other spaces, or as `C(zip)` for `zip`."""
+
+    def __init__(self, exact: Mapping[str, Sequence[int]]) -> None:
+        self.exact = exact
+
+    @cached_property
+    def _loose(self) -> dict[str, Sequence[int]]:
+        return {_loosened(name): positions for name, positions in self.exact.items()}
+
+    def find(self, name: str) -> Sequence[int] | None:
+        return self.exact[name] if name in self.exact else self._loose.get(_loosened(name))
+
+
+def _loosened(name: str) -> str:
+    return re.sub(r"\bC\((\w+)\)", r"\1", "".join(name.split()))
+
+
 def selected(model: Model, terms: Names) -> list[int]:
     """The positions, in order, of the coefficients of some features or terms; by default all."""
     if terms is None:
         return list(range(len(model.terms)))
     index = TermIndex(model)
-    known = index.by_term | index.by_feature
-    names = [terms] if isinstance(terms, str) else terms
-    for name in (name for name in names if name not in known):
-        raise ValueError(
-            f"terms names {name!r}, which is no feature or term. {suggestion(str(name), known)}"
-        )
-    return sorted({position for name in names for position in known[name]})
+    known = Spellings(index.by_term | index.by_feature)
+    chosen: set[int] = set()
+    for name in [terms] if isinstance(terms, str) else map(str, terms):
+        if (positions := known.find(name)) is None:
+            advice = suggestion(name, known.exact)
+            raise ValueError(f"terms names {name!r}, which is no feature or term. {advice}")
+        chosen.update(positions)
+    return sorted(chosen)

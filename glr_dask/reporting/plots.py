@@ -53,10 +53,8 @@ def height_for(n_terms: int) -> float:
 
 def coefficients(model: Model, level: float = 0.95, ax: Any = None, terms: Names = None) -> Any:
     """The intercept is left out unless it is asked for, since its scale would flatten the rest."""
-    table, most = (
-        coefficient_table(model, level, terms),
-        _MAX_TERMS if terms is None else _MAX_NAMED,
-    )
+    table = coefficient_table(model, level, terms)
+    most = _MAX_TERMS if terms is None else _MAX_NAMED
     slopes = table[table.index.get_level_values("term") != INTERCEPT]
     table = slopes if len(slopes) and terms is None else table
     title = "Coefficients"

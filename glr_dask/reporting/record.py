@@ -30,6 +30,7 @@ def as_record(model: Model, terms: Names = None) -> dict[str, Any]:
         "link": family.output_link.name,
         "offset": roles.offset,
         "weights": roles.weight,
+        "half_life_column": roles.time,
         "reference_levels": reference_names(model),
         "absorbed": {effect.name: effect.n_levels for effect in model.effects},
         "first_stage": model.first_stage and model.first_stage.table().to_dict("index"),

@@ -53,6 +53,8 @@ def _scoring(model: Model) -> Iterator[str]:
     for role, column in (("Offset", roles.offset), ("Weights", roles.weight)):
         if column is not None:
             yield f"{role}: {'an array' if is_array(column) else column}"
+    if roles.time is not None:
+        yield f"Weights fall by a half-life in: {roles.time}"
     for effect in model.effects:
         yield f"Absorbed: {effect.name}, {effect.n_levels:,} levels"
     if references := reference_names(model):

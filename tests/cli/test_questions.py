@@ -50,3 +50,43 @@ def test_predict_gives_rates_for_an_exposure_of_1():
     model = glr.load("model.json")
     assert_allclose(pd.read_parquet("scored").prediction, model.predict(FRAME) / FRAME.w)
     assert model.predict({"a": 0, "w": 5}, exposure=1) == pytest.approx(np.exp(model.intercept_))
+
+
+def test_a_tariff():
+    run("fit data --formula count~a+c --family poisson --exposure w -o model.json")
+    theirs = smf.poisson("count ~ a + c", FRAME, exposure=FRAME.w).fit(disp=0).params
+    found = as_json("show model.json --relativities")
+    assert found["c,west"]["relativity"] == pytest.approx(np.exp(theirs["c[T.west]"]), 1e-5)
+    rates = glr.load("model.json").predict(FRAME, exposure=1)
+    found = as_json("effects model.json data --exposure 1")
+    assert found["a"]["effect"] == pytest.approx(theirs.a * rates.mean(), 1e-4)
+
+
+def test_a_baseline_that_lacks_a_level_does_not_hold_a_model_back():
+    run("fit data --formula y~a+c --filter c!=west -o stale.json")
+    gate = "data --unseen nan --require rmse<=1.5*baseline"
+    found = as_json(f"evaluate model.json --baseline stale.json {gate}")
+    assert found["n_skipped"] == found["n_skipped_for_baseline"] == sum(FRAME.c == "west")
+    assert "were skipped" in run(f"evaluate stale.json --baseline model.json {gate}", 3).stderr
+    assert "were skipped" in run(f"evaluate stale.json --baseline stale.json {gate}", 3).stderr
+
+
+def test_an_unknown_kind_of_errors_is_refused_with_the_known_ones():
+    refusal = run("fit data --target y --cov-type HC9 -o model.json", 2).stderr
+    assert "--cov-type" in refusal
+    assert "HC3" in refusal
+
+
+def test_terms_may_hold_commas():
+    run("fit data --formula y~poly(a,2)+w+c -o model.json")
+    assert len(as_json("show model.json --terms poly(a,2),w")["coefficients"]) == 3
+
+
+def test_a_half_life_is_shown():
+    assert "half-life in: id" in run("fit data --formula y~a --half-life id=50 -o m.json").stdout
+    assert as_json("show m.json")["half_life_column"] == "id"
+
+
+def test_advice_names_options():
+    refusal = run("fit data --formula y~a|c --cov-type HC3 -o model.json", 2).stderr
+    assert "--cov-type HC2 or HC3. Use --cov-type HC1, or --cluster." in refusal

@@ -151,3 +151,13 @@ def test_a_quasi_likelihood_ratio_is_scaled():
 def test_models_that_cannot_be_compared(small, rows, cause):
     with pytest.raises(ValueError, match=cause):
         glr.likelihood_ratio_test(small.fit(rows), LINEAR)
+
+
+def test_terms_are_found_as_the_formula_spelt_them():
+    rows = FRAME.assign(lag=np.arange(len(FRAME)) % 3 - 1)
+    model = glr.LinearRegression(formula="y ~ C(lag) + cut(a,[0,1])").fit(rows)
+    assert list(model.coef_table(terms="C(lag)").index) == ["lag[0]", "lag[1]"]
+    assert len(model.coef_table(terms=["cut(a,[0,1])"])) == 2
+    assert model.wald_test("C(lag)") == model.wald_test("C(lag)[0], lag[1]")
+    with pytest.raises(ValueError, match=r"names 'lag\[-1\]'.* A reference level"):
+        model.wald_test("lag[-1] = 0")
