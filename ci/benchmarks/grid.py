@@ -106,7 +106,7 @@ CELLS = {
     "skewed-levels": Cell(tasks.MANY_LEVELS, Data(250_000, 2, levels=(50_000, 500), skew=1.3)),
     "100000-groups": Cell(tasks.SMALL_GROUPS, Data(2_500_000, 2, levels=(100_000,), skew=0)),
     "sparse-l1": Cell(tasks.SPARSE_L1, Words(50_000, 50_000), numpy),
-    "lasso-more-columns-than-rows": Cell(tasks.WIDE_LASSO, Data(1_000, 5_000), numpy),
+    "lasso-more-columns-than-rows": Cell(tasks.WIDE_LASSO, Data(1_000, 2_000), numpy),
     "80-classes": Cell(tasks.MANY_CLASSES, Classes(40_000, 10)),
     "30-targets": Cell(tasks.MANY_TARGETS, Targets(MILLION, 8)),
     "20-categoricals": Cell(tasks.OLS_LEVELS, Data(250_000, 2, levels=(8,) * 20)),
