@@ -78,7 +78,7 @@ class _Table(Generic[Summary]):
         self.working = np.full((len(keys), self.layout.width), np.nan)
         self.centres = np.zeros((len(keys), len(self.layout.centre)))
         self.n_rows = np.zeros(len(keys), int)
-        self.df = np.full(len(keys), np.nan)
+        self.df, self.scales = np.full((2, len(keys)), np.nan)
         self.skipped: dict[Key, str] = {}
         self.aliased = np.zeros(len(terms.names), bool)
         self.separated: set[str] = set()
@@ -114,6 +114,7 @@ class _Table(Generic[Summary]):
         self.n_iter = max(self.n_iter, model.n_iter)
         self.converged &= model.converged
         self.df[row] = np.nan if model.covariance is None else model.covariance.df
+        self.scales[row] = model.family.parameters.get("scale", np.nan)
         self._enter_coefficients(row, model, held, _have_other_meanings(joint, terms, model))
 
     def _enter_coefficients(
@@ -139,6 +140,7 @@ class _Table(Generic[Summary]):
             key, reason = next(iter(self.skipped.items()))
             raise DataError(f"No group can be fitted. For one, group {key!r}: {reason}")
         names, options = self.terms.names, self.method.options
+        scales = self.scales if "scale" in options.family.parameters else None
         report = Report(
             solver=options.solver,
             aliased=[names[i] for i in np.flatnonzero(self.aliased)],
@@ -157,7 +159,7 @@ class _Table(Generic[Summary]):
             n_iter=self.n_iter,
             converged=self.converged,
             groups=Groups(
-                as_levels(self.keys), self.centres, self.std_errors, self.n_rows, self.df
+                as_levels(self.keys), self.centres, self.std_errors, self.n_rows, self.df, scales
             ),
         )
 
