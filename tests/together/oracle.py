@@ -1,6 +1,6 @@
 """What a case's fit must be, from its dense design matrix with a dummy for each absorbed level."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 import numpy as np
@@ -37,6 +37,7 @@ class Answer:
     coefficients: np.ndarray | None = None
     std_errors: np.ndarray | None = None
     p_values: np.ndarray | None = None
+    covariance: np.ndarray | None = None
     is_separated: bool = False
     pinball: list[float] | None = None
     attributes: dict[str, float] = field(default_factory=dict)
@@ -301,13 +302,28 @@ def _note_errors(problem, X, eta, answer):
         )
 
     to_raw = np.kron(np.eye(slopes.shape[1]), problem.to_raw)
-    variances = np.diag(to_raw.T @ covariance @ to_raw).reshape(slopes.shape[1], -1)
+    covariance = to_raw.T @ covariance @ to_raw
+    variances = covariance.diagonal().reshape(slopes.shape[1], -1)
     variances = np.where(problem.kept, variances, np.nan)
     if not (variances < 0).any():  # Two-way clusters can give them, and remedies differ.
+        answer.covariance = covariance
         answer.std_errors = np.sqrt(np.pad(variances, [(first, 0), (0, 0)], constant_values=np.nan))
         answer.p_values = solving.p_values(
             answer.coefficients / answer.std_errors, df if has_dispersion else np.inf
         )
+
+
+def first_stage_f(case, table):
+    """The Wald statistic of the instruments, over their number. NaN if the errors have none."""
+    names = list(case.instruments)
+    terms = table.terms.drop(columns="d").join(table.rows[names])
+    first = replace(table, terms=terms, offset=0 * table.offset)
+    answer = solve(replace(case, instruments=()), first, "d")
+    if answer.covariance is None:
+        return np.nan
+    own = slice(-len(names), None)
+    slopes = answer.coefficients[0, own]
+    return slopes @ np.linalg.solve(answer.covariance[own, own], slopes) / len(names)
 
 
 def held_out_deviances(case, table, alpha):

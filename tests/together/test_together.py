@@ -101,9 +101,13 @@ def compare(case, frame, folder):
 
     fitted = [answer for (key, _), answer in answers.items() if key not in report.skipped]
     check_warnings(case, frame, model, caught, fitted)
-    if case.folds:
-        with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
+        if case.folds:
             check_folds(case, model, table)
+        if case.instruments and (expected := oracle.first_stage_f(case, table)) > 0:
+            assert_allclose(model.first_stage_.loc["d", "f_statistic"], expected, ERROR_ACCURACY)
+    if not case.by:
+        check_unseen_level(case, model, frame, table, answers[None, "y"])
     check_passes(case, report)
 
 
@@ -223,6 +227,20 @@ def check_other_ways_to_predict(case, model, frame, data):
         found = connection.sql(model.to_sql("rows", probabilities=case.classifies)).df()
         found = found.filter(regex="^probability" if case.classifies else "^prediction")
         assert_allclose(found.astype(float), expected, **rounding, err_msg="SQL")
+
+
+def check_unseen_level(case, model, frame, table, answer):
+    """With `unseen="zero"`, it has none of its column's terms. Pooling would give it others'."""
+    if ("c",) not in case.terms or answer.coefficients is None or case.absorb or case.min_count:
+        return
+    others = table.terms * ~table.terms.columns.str.contains(r"(?:^|:)c\[")
+    eta = others.to_numpy() @ answer.coefficients.T + table.offset.to_numpy()[:, None]
+    if case.link.startswith("inverse") or answer.aliased:
+        return  # The mean may not exist, or depend on which terms were aliased.
+    rows = frame.loc[table.rows.index].assign(c="new")
+    found = predictions(case, model.set_params(unseen="zero"), rows).to_numpy()[:, : eta.shape[1]]
+    expected = oracle.make_loss(case, table.rows["y"]).mean(eta)
+    assert_allclose(found, expected, 1e-3, 1e-3 * expected.std(), err_msg="unseen level")
 
 
 def check_passes(case, report):
