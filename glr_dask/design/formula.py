@@ -47,6 +47,8 @@ def parse_formula(text: str) -> Formula:
     signs, pieces = _split(plain)
     if signs not in ("~", "~|", "~|~", "~||~") or not all(map(str.strip, pieces)):
         raise ValueError(f"The formula {text!r} must have the form {_FORM}.")
+    if signs in ("~|", "~||~"):
+        pieces[2] = pieces[2].replace("^", ":")  # As fixest combines effects.
     parsed = [_products(piece, i == 1, text, quoted) for i, piece in enumerate(pieces)]
     targets, terms = parsed[:2]
     effects = parsed[2] if signs in ("~|", "~||~") else []

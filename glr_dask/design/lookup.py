@@ -42,6 +42,7 @@ class ColumnLookup:
             return self.computed(name)
         if name in self.expressions:
             return name
+        self.source.want_numbers(self.source.find(name))
         found, column_type = self.look_up(name)
         if kind_of(column_type) is Kind.TEXT:
             raise DataError(

@@ -27,6 +27,8 @@ def design_for(fitted: Design, source: Source, given: Roles, scoring: bool, owne
         _require_offset(design, roles.offset, source)
     found = {name: source.find(name) for name in design.uses.columns}
     _require_own_columns(found, set(design.features))
+    for name in design.uses.numbers:
+        source.want_numbers(name)
     for name in design.uses.categories:  # Levels match by value, in whatever type they come.
         kinds[name] = source.kind(found[name], as_category=True)
     return design

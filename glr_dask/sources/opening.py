@@ -46,9 +46,11 @@ def open_source(data: Any, companions: Mapping[str, Any]) -> Source:
     else:
         return MemorySource(data, companions)
     if companions:
+        role = next(iter(companions)).strip("<>")
+        others = ", or a list of up to four names" if role == "cluster" else ""
         raise DataError(
-            f"With files, a table or an Arrow Dataset, {next(iter(companions)).strip('<>')} must "
-            "be the name of a column, because an array cannot be lined up with the files' rows."
+            f"With files, a table or an Arrow Dataset, {role} must be the name of a column"
+            f"{others}, because an array cannot be lined up with the files' rows."
         )
     return opener(data)
 

@@ -128,6 +128,9 @@ class Source:
     def plan(self, request: Request) -> Plan:
         raise NotImplementedError
 
+    def want_numbers(self, name: str) -> None:  # noqa: B027
+        """Say that a column can only be meant as numbers, which settles it for a text file."""
+
     def kind(self, name: str, as_category: bool = False) -> Kind:
         return kind_of(self.column_type(name, as_category))
 

@@ -11,6 +11,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import glr_dask as glr
+from glr_dask.design.formula import parse_formula
 from tests.helpers import sample_frame, write_files
 
 
@@ -214,3 +215,9 @@ def test_random_formulas_fit_or_raise_a_clear_error(frame):
             fitted += 1
             assert np.isfinite(model.predict(rows)).all(), formula
     assert fitted > 50
+
+
+def test_a_caret_combines_effects_as_in_fixest():
+    assert parse_formula("y ~ (a + b)^2 | firm^year + worker") == parse_formula(
+        "y ~ (a + b)^2 | firm:year + worker"
+    )

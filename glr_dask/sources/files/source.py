@@ -47,7 +47,8 @@ class FileSource(Source):
         self._opened: dict[File, Opened] = {}
         self._twins: set[str] = set()
         self._key_passes = cache(self._key_passes)  # type: ignore[method-assign]
-        self.column_type = cache(self.column_type)  # type: ignore[method-assign]
+        self._found_type = cache(self._found_type)  # type: ignore[method-assign]
+        self._numbers: set[str] = set()
         if not self.listed:
             raise DataError(f"There are no rows in {roots[0]} (0 samples). Check the table.")
         rules = {file: self._rule_for(file, rule) for file in self.listed}
@@ -128,7 +129,19 @@ class FileSource(Source):
             return opened.type_of(found, as_category)
         return self.key_types[found].for_use(as_category)
 
+    def want_numbers(self, name: str) -> None:
+        first = self.first
+        if first.contents.has_types or kind_of(self._found_type(name, False)) is not Kind.TEXT:
+            return
+        stored = first.stored.get(first.names.find(name, self._twins) or "")
+        if stored and first.contents.spells_numbers(stored):
+            self._numbers.add(name)
+
     def column_type(self, name: str, as_category: bool = False) -> pa.DataType:
+        is_number = name in self._numbers and not as_category
+        return pa.float64() if is_number else self._found_type(name, as_category)
+
+    def _found_type(self, name: str, as_category: bool) -> pa.DataType:
         """The type in the first file that has values. Codes in text get a longer look."""
         found, n_bytes = self._type_in(self.first, name, as_category), 0
         if found != pa.null() and (self.first.contents.has_types or not as_category):

@@ -81,6 +81,10 @@ class Contents(ABC):
         """The numbers by which a table knows the columns, whatever their names."""
         return [None] * len(self.columns)
 
+    def spells_numbers(self, column: str) -> bool:
+        """Whether a column that was taken for codes, such as 01 to 12, can be read as numbers."""
+        return False
+
     def read_alike(self, file: File, wanted: Selection) -> pa.RecordBatch | None:
         """A short cut: all the rows of another file, if it is small and laid out as this one."""
         return None

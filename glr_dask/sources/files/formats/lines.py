@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from abc import abstractmethod
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from math import ceil
 from typing import IO, NamedTuple, cast
@@ -115,8 +115,20 @@ class Lines(Contents):
         for block in () if self.is_all_in_head else self._streamed():
             yield self.parse(block, {column: pa.null()})[column], block.start + len(block.text)
 
+    def _is_named_as_text(self, column: str) -> bool:
+        return loose(column) in map(loose, self.file.options.text)
+
+    def spells_numbers(self, column: str) -> bool:
+        values = self.sample(column).drop_null()
+        if not len(values) or values.type != pa.string() or self._is_named_as_text(column):
+            return False
+        with suppress(spelling.Misspelt):
+            spelling.to_numbers(values, self.file.options.decimal)
+            return True
+        return False
+
     def type_of(self, column: str, as_category: bool) -> pa.DataType:
-        if loose(column) in map(loose, self.file.options.text):
+        if self._is_named_as_text(column):
             return pa.string()
         found = pa.null()
         for values, n_bytes in self._survey(column):

@@ -397,3 +397,16 @@ def test_each_file_of_a_series_counts_and_no_backup(tmp_path):
     for name in ("day1.json", "day1.csv.bak", "day1.csv~", "~$day1.csv", "notes.txt"):
         put(tmp_path / name, "x,y\n9,0\n")
     assert sorted(read_columns(scan_csv(tmp_path), "x")["x"]) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl"])
+def test_padded_digits_are_numbers_where_only_numbers_will_do(kind, tmp_path):
+    rows, path = FRAME[["a"]].round(8).assign(m=np.arange(240) % 12 + 1), tmp_path / f"rows.{kind}"
+    padded = rows.assign(m=rows["m"].map("{:02}".format))
+    as_json = padded.to_json(orient="records", lines=True)
+    put(path, padded.to_csv(index=False) if kind == "csv" else as_json)
+    for formula in ("a ~ I(m)", "m ~ a", "a ~ ns(m, 3)"):
+        found, expected = (glr.LinearRegression(formula=formula).fit(d) for d in (path, rows))
+        assert_allclose(found.coef_, expected.coef_)
+        assert_allclose(expected.predict(path), expected.predict(rows))
+    assert glr.LinearRegression(formula="a ~ C(m)").fit(path).terms_[0].endswith("[02]")
