@@ -40,7 +40,9 @@ class XYMoments:
 
     @property
     def classes(self) -> np.ndarray | None:
-        return None if self.design.roles.label is None else self.moments.layout.levels[-1]
+        if self.design.roles.label is None:
+            return None
+        return np.asarray(self.moments.layout.levels[-1])
 
     @cached_property
     def margins(self) -> Margins:

@@ -12,6 +12,7 @@ from glr_dask.errors import DataError, TooWideError
 from glr_dask.fitting.options import Options
 from glr_dask.fitting.posing import XYMoments
 from glr_dask.fitting.warm_start import WarmStart
+from glr_dask.losses.loss import NullStart
 from glr_dask.matrix.layout import CONSTANT
 from glr_dask.solvers.gradient import Gradient, GradientThenNewton
 from glr_dask.solvers.newton import Newton
@@ -59,7 +60,7 @@ class Setup:
         is_wide = isinstance(survey.moments, Margins) and not is_grouped
         layout = joint.layout.without_names() if is_wide else joint.layout
         likelihood = Likelihood(family, layout, classes, target)
-        intercepts, scale = _null_intercepts(joint, survey, likelihood, target)
+        intercepts, scale = _null_start(joint, survey, likelihood)
 
         def adapted(problem: Problem, likelihood: Likelihood) -> Problem:
             problem = replace(problem, reach=problem.reach / scale, unit=scale)
@@ -101,10 +102,9 @@ class Setup:
         return self.problem.point(known) if len(known) == self.problem.n_outputs else None
 
 
-def _null_intercepts(
-    joint: XYMoments, survey: Survey, likelihood: Likelihood, target: int
-) -> tuple[np.ndarray, float]:
+def _null_start(joint: XYMoments, survey: Survey, likelihood: Likelihood) -> NullStart:
     """The intercepts that fit the mean, and the scale of η."""
+    target = likelihood.target
     family, roles, margins = likelihood.family, joint.design.roles, joint.margins
     means, name = margins.means[joint.y], roles.label or roles.targets[target]
     if likelihood.classes is None:

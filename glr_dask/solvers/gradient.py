@@ -126,7 +126,7 @@ class _Face:
         """Sets the terms, their box and the way downhill. Returns their steepest slopes."""
         problem, limits = self.problem, self.problem.limits
         may_move = (np.abs(here.slope) >= limits.l1) | (here.point != 0)
-        self.terms = np.flatnonzero(np.r_[True, problem.table(may_move).any(axis=0)[1:]])
+        self.terms = np.flatnonzero(np.r_[True, problem.in_any_output(may_move)[1:]])
         places = problem.table(np.arange(len(here.point)))[:, self.terms]
         point, slope, own = here.point[places], here.slope[places], limits[places]
         steepest = own.steepest(point, slope)

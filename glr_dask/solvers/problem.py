@@ -139,6 +139,10 @@ class Problem:
         """A point as (outputs, coordinates)."""
         return point.reshape(self.n_outputs, len(self.reach))
 
+    def in_any_output(self, marks: np.ndarray) -> np.ndarray:
+        """The terms that have a marked coordinate."""
+        return self.table(marks).max(axis=0)
+
     def coefficients(self, point: np.ndarray) -> np.ndarray:
         """Raw coefficients (outputs, terms), with 0 for the aliased terms."""
         coefficients = np.zeros((self.n_outputs, len(self.kept)))

@@ -57,38 +57,47 @@ def find_escape(
     limits = problem.limits
     is_open = np.where(asked < 0, limits.low == -np.inf, (limits.high == np.inf) & (asked > 0))
     loose = limits.weightless & (is_open | ~limits.bounded)
+    if remaining.curvature is None:
+        escape = _without_square(problem, remaining, loose, asked, step)
+    else:
+        escape = _in_null_space(problem, problem.data_curvature(remaining.curvature), loose, step)
+    return escape if escape.terms.any() else None
+
+
+def _in_null_space(
+    problem: Problem, curvature: np.ndarray, loose: np.ndarray, step: np.ndarray
+) -> Escape:
+    if problem.gram is not None and problem.penalty.bounded.any():
+        # Bounded terms are never aliased, so some direction may move no row at all.
+        terms = problem.in_any_output(loose)
+        terms[terms.copy()] = Inverse.of(problem.gram[np.ix_(terms, terms)]).independent
+        loose = loose & np.tile(terms, problem.n_outputs)
+    gram = curvature[np.ix_(loose, loose)]
+    inverse = Inverse.of(gram, UNCENTRED_TOLERANCE * np.diagonal(gram).clip(0))
     flat, example = np.zeros((2, len(step)))
-    if remaining.curvature is not None:
-        if problem.gram is not None and problem.penalty.bounded.any():
-            # Bounded terms are never aliased, so some direction may move no row at all.
-            terms = problem.table(loose).any(axis=0)
-            terms[terms] = Inverse.of(problem.gram[np.ix_(terms, terms)]).independent
-            loose &= np.tile(terms, problem.n_outputs)
-        gram = problem.data_curvature(remaining.curvature)[np.ix_(loose, loose)]
-        inverse = Inverse.of(gram, UNCENTRED_TOLERANCE * np.diagonal(gram).clip(0))
-        if inverse.independent.all():
-            return None
+    if not inverse.independent.all():
         reach = np.tile(problem.reach, problem.n_outputs)[loose]
-        arbitrary = np.random.default_rng(0).uniform(1, 2, len(gram)) / reach.clip(1e-300)
+        arbitrary = np.random.default_rng(0).uniform(1, 2, len(gram)) / reach.clip(1e-100)
         flat[loose] = step[loose] - inverse.solve(gram @ step[loose])
         example[loose] = arbitrary - inverse.solve(gram @ arbitrary)
-        return Escape(flat, _terms_in(problem, example, 1e-6))
+    return Escape(flat, _terms_in(problem, example, 1e-6))
 
-    # With no square matrix, two kinds of direction can be tried: each term alone, and the step.
+
+def _without_square(
+    problem: Problem, remaining: Remaining, loose: np.ndarray, asked: np.ndarray, step: np.ndarray
+) -> Escape:
+    """Two kinds of direction can be tried: each term alone, and the step that was `asked`."""
     assert remaining.diagonal is not None
     squares = problem.basis.project_diagonal(remaining.diagonal).ravel()
     alone = loose & (squares == 0)
-    terms = problem.table(alone).any(axis=0)
-    flat[alone] = step[alone]
-    if remaining.motion < 1e-9 * (squares @ (asked * loose) ** 2):
-        joint = asked * (loose & ~alone)
-        share = (squares * joint) @ step / (squares @ joint**2)
-        flat += share * joint
+    flat, terms, joint = step * alone, problem.in_any_output(alone), asked * (loose & ~alone)
+    if remaining.motion < 1e-9 * (squares @ joint**2):
+        flat += (squares * joint) @ step / (squares @ joint**2) * joint
         terms |= _terms_in(problem, joint, 1e-2)
-    return Escape(flat, terms) if terms.any() else None
+    return Escape(flat, terms)
 
 
 def _terms_in(problem: Problem, direction: np.ndarray, share: float) -> np.ndarray:
     """The terms with at least a share in a direction."""
     moves = np.abs(problem.basis.raw(problem.table(direction))).max(axis=0) * problem.term_reach
-    return (moves > share * problem.size(direction)) & problem.penalty.weightless
+    return (moves > share * problem.unit * problem.size(direction)) & problem.penalty.weightless

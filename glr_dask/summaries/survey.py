@@ -11,6 +11,7 @@ from glr_dask.errors import DataError, TooWideError
 from glr_dask.losses.loss import Loss
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.layout import WorkingShape
+from glr_dask.matrix.levels import Levels
 from glr_dask.summaries.moments import MAX_WIDTH, Margins, Moments
 from glr_dask.summaries.questions import Question
 
@@ -108,8 +109,9 @@ class Surveyor(Question[Survey]):
         return (replace(sample, weight=weight, key=None, clusters=()),)
 
 
-def require_labels(labels: np.ndarray) -> None:
-    if labels.dtype == float and (labels % 1).any() or len(labels) > MAX_CLASSES:
+def require_labels(levels: Levels) -> None:
+    is_continuous = levels.dtype == float and (np.asarray(levels) % 1).any()
+    if is_continuous or len(levels) > MAX_CLASSES:
         raise DataError(
             f"Unknown label type: the target is continuous, or has over {MAX_CLASSES:,} classes. "
             'For proportions use GLM(family="binomial"), and for amounts LinearRegression.'

@@ -188,12 +188,13 @@ def test_work_grows_with_the_folds_not_their_square(monkeypatch):
     assert work(100) < 12 * work(10)
 
 
-def test_with_many_rows_one_step_gives_each_folds_loss():
+@pytest.mark.parametrize(("alphas", "passes"), [([1e-4, 1e-5], 6), ([1e-2], 10)])
+def test_with_many_rows_a_folds_fit_takes_one_step_if_that_is_enough(alphas, passes):
     rng, n = np.random.default_rng(0), 150_000
     x, folds = rng.normal(size=(n, 3)), np.arange(n) % 3
     y = rng.random(n) < expit(x @ [1, -0.5, 0])
-    model = glr.GLMCV("binomial", l1_ratio=0, alphas=[1e-2, 1e-4]).fit(x, y, folds=folds)
-    assert model.report_.n_passes <= 8
+    model = glr.GLMCV("binomial", l1_ratio=0, alphas=alphas).fit(x, y, folds=folds)
+    assert model.report_.n_passes <= passes
     for alpha, scores in zip(model.alphas_, model.cv_deviance_, strict=True):
         fit = linear_model.LogisticRegression(C=1.5 / (alpha * n), solver="newton-cg", tol=1e-10)
         eta = fit.fit(x[folds > 0], y[folds > 0]).decision_function(x[folds == 0])

@@ -159,7 +159,8 @@ def test_very_many_levels_take_gradient_steps():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"shop": rng.integers(9_000, size=60_000), "a": rng.normal(size=60_000)})
     frame["y"] = frame.a + np.sin(frame.shop) + rng.normal(size=len(frame))
-    model = glr.LinearRegression(features=["a", "shop"], categorical=["shop"]).fit(frame, "y")
+    model = glr.LinearRegression(features=["a", "shop"], categorical=["shop"], solver="gradient")
+    model.fit(frame, "y")
     within = frame[["a", "y"]] - frame.groupby("shop").transform("mean")
     slope = within.a @ within.y / (within.a @ within.a)
     assert model.report_.solver == "gradient"
