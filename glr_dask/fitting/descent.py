@@ -57,7 +57,7 @@ def describe(setup: Setup, solution: Solution, null_loss: float) -> Fit:
     if solution.separated is not None and solution.separated.any():
         separated = [setup.terms.names[i] for i in np.flatnonzero(problem.kept)[solution.separated]]
         is_classifier = family.gives_probabilities
-        converged = not (is_classifier and deviance < 1e-3 * null_loss / problem.n_rows**0.5)
+        converged &= not (is_classifier and deviance < 1e-3 * null_loss / problem.n_rows**0.5)
 
     breads = None
     if stepper.inference and last.curvature is not None:

@@ -20,6 +20,7 @@ from glr_dask.summaries.questions import Solver, ask, at_once, together
 _NEAR = 1e-2  # After a step this small, the next pass is likely to be the last.
 _LEAP_GAIN = 5.0  # A corrected step lands as near as a plain one this many times shorter.
 _ROUGH_STEPS = 3  # A fit that takes longer may be ill-conditioned, and gets float64 curvature.
+_MAX_IDLE = 30  # So many steps in a row with no gain will not lead to an optimum.
 
 _Findings = tuple[Position | None, Position | None, Remaining | None]
 
@@ -99,7 +100,7 @@ class _Descent:
         return abs(self.here.objective) + self.mean_curvature * self.problem.unit**2
 
     def run(self) -> Solver[Solution]:
-        newton, problem = self.newton, self.problem
+        newton, problem, idle = self.newton, self.problem, 0
         for iteration in range(1, newton.max_iter + 1):
             here = self.here
             if self.detail is not Detail.NONE:
@@ -126,7 +127,12 @@ class _Descent:
             self.detail = newton.next_detail(self.detail, iteration, expected, stalling)
             if not (size and (yield from self._advance(proposal))):
                 break
-        return Solution(self.here.point, iteration, False, self.here.sums, self.here.point)
+            has_gained = here.objective - self.here.objective > NOISE * self.scale
+            idle = 0 if has_gained else idle + 1
+            if idle == _MAX_IDLE:
+                break
+        here, separated = self.here, None if escape is None else escape.terms
+        return Solution(here.point, iteration, False, here.sums, here.point, separated)
 
     # When to stop.
 
@@ -141,7 +147,7 @@ class _Descent:
         """Whether the escaping rows count for nothing, and the others have come to rest."""
         problem, here = self.problem, self.here
         decrease = promised_decrease(problem, here.point, step, here.slope)
-        is_at_rest = problem.size(step - escape.flat) <= self.newton.tol / 10
+        is_at_rest = problem.size(step - escape.flat) <= self.newton.tol
         return is_at_rest and decrease <= 1e-9 * self.first_objective
 
     def _solution(self, step: np.ndarray, escape: Escape | None, iteration: int) -> Solution:

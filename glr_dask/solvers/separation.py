@@ -91,6 +91,11 @@ def _without_square(
     squares = problem.basis.project_diagonal(remaining.diagonal).ravel()
     alone = loose & (squares == 0)
     flat, terms, joint = step * alone, problem.in_any_output(alone), asked * (loose & ~alone)
+    if problem.n_outputs > 1:  # The first class is held at 0, so it escapes as the others all rise.
+        rising = problem.table(loose & ~alone) & (problem.table(squares)[0] == 0)
+        rise = (problem.table(step) * rising).sum(axis=0) / rising.sum(axis=0).clip(1)
+        flat, terms = flat + (rising * rise).ravel(), terms | rising.any(axis=0)
+        joint *= ~rising.ravel()
     if remaining.motion < 1e-9 * (squares @ joint**2):
         flat += (squares * joint) @ step / (squares @ joint**2) * joint
         terms |= _terms_in(problem, joint, 1e-2)

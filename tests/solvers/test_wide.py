@@ -132,6 +132,18 @@ def test_every_level_with_no_event_is_named_and_harms_nothing():
     assert_allclose(model.predict(rest), expected.predict(rest), rtol=1e-5)
 
 
+def test_levels_that_lack_a_class_are_named():
+    frame = clicks(1_000)
+    with pytest.warns(glr.SeparationWarning):
+        wide, square = (
+            glr.LogisticRegression(features=FEATURES, solver=solver).fit(frame, "kind")
+            for solver in ("gradient", "newton")
+        )
+    assert wide.report_.separated == square.report_.separated
+    assert wide.converged_ and wide.report_.n_passes <= 400
+    assert_allclose(wide.predict_proba(frame), square.predict_proba(frame), atol=1e-5)
+
+
 def test_sparse_columns_that_separate_are_named():
     rng = np.random.default_rng(0)
     x = sp.random_array((20_000, 600), density=0.005, format="csc", rng=rng)
