@@ -48,7 +48,8 @@ def describe(setup: Setup, solution: Solution, null_loss: float) -> Fit:
     problem, stepper, last = setup.problem, setup.stepper, solution.last
     family, deviance = setup.likelihood.family, 2 * solution.loss(problem)
     coefficients = problem.coefficients(solution.point)
-    weights = problem.basis.predicting(problem.table(solution.point))
+    weights = problem.basis.working(problem.table(solution.point))
+    weights = problem.for_prediction(weights, coefficients)
     if problem.n_outputs > 1 and problem.intercept and not problem.penalty.weightless.all():
         weights[:, 0] -= coefficients[:, 0].mean()
         coefficients[:, 0] -= coefficients[:, 0].mean()

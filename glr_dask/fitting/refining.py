@@ -114,7 +114,7 @@ class Refinable:
             problem,
             Likelihood(self.options.family, problem.layout),
             coefficients,
-            weights if problem.basis.stand_in is None else problem.basis.predicting(points),
+            problem.for_prediction(weights, coefficients),
             deviance=squares,
             null_deviance=products.null_squares(self.joint.design.intercept),
             pearson=squares,

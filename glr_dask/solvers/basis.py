@@ -8,7 +8,7 @@ penalty or a bound keeps its own coefficient as its coordinate.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -17,14 +17,6 @@ from scipy.linalg import lu, solve_triangular
 
 from glr_dask.matrix.layout import Operator, WorkingLayout, dense, operator, submatrix
 from glr_dask.summaries.moments import MAX_WIDTH
-
-
-@dataclass(frozen=True, eq=False)
-class _StandIn:
-    """The columns of `levels` that carry the terms' `constants`, in a model with no intercept."""
-
-    levels: np.ndarray
-    constants: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +29,6 @@ class Basis:
     vectors: Operator
     to_raw: Operator
     selected: np.ndarray | None = None
-    stand_in: _StandIn | None = None
 
     @staticmethod
     def of(
@@ -51,25 +42,14 @@ class Basis:
             return _by_selection(layout, columns, free, raw, outside)
         if layout.width > MAX_WIDTH:
             return Basis(raw, _diagonal(np.ones(len(columns))))
-        raw, levels = dense(raw), _levels_for_constant(layout, columns[free])
-        if levels is None:
-            return _by_elimination(raw, free, sizes)
-        stand_in = _StandIn(levels, raw[0].copy())
-        raw[levels], raw[0] = raw[levels] + raw[0], 0.0
-        return replace(_by_elimination(raw, free, sizes), stand_in=stand_in)
+        raw, levels = dense(raw), levels_for_constant(layout, columns[free])
+        if levels is not None:  # Write the constant as their sum.
+            raw[levels], raw[0] = raw[levels] + raw[0], 0.0
+        return _by_elimination(raw, free, sizes)
 
     def working(self, coordinates: np.ndarray) -> np.ndarray:
         """Weights of the working columns, for each row of coordinates."""
         return coordinates @ self.vectors.T
-
-    def predicting(self, coordinates: np.ndarray) -> np.ndarray:
-        """As `working`, but right for a row of a level that was never seen, too."""
-        weights = self.working(coordinates)
-        if self.stand_in is not None:
-            constant = self.raw(coordinates) @ self.stand_in.constants
-            weights[:, 0] += constant
-            weights[:, self.stand_in.levels] -= constant[:, None]
-        return weights
 
     def raw(self, coordinates: np.ndarray) -> np.ndarray:
         """Coefficients of the raw terms, for each row of coordinates."""
@@ -134,7 +114,7 @@ def _by_elimination(raw: np.ndarray, free: np.ndarray, sizes: np.ndarray) -> Bas
     return Basis(_compact(vectors / sizes), _compact(to_raw))
 
 
-def _levels_for_constant(layout: WorkingLayout, columns: np.ndarray) -> np.ndarray | None:
+def levels_for_constant(layout: WorkingLayout, columns: np.ndarray) -> np.ndarray | None:
     """The columns of a factor whose levels are all terms, and so stand in for the intercept."""
     for factor, span in zip(layout.shape.factors, layout.spans, strict=True):
         levels = np.arange(span.start, span.stop, len(factor.monomials))

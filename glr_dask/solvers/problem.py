@@ -16,7 +16,7 @@ import numpy as np
 
 from glr_dask.matrix.gram import Gram
 from glr_dask.matrix.layout import WorkingLayout, dense
-from glr_dask.solvers.basis import Basis
+from glr_dask.solvers.basis import Basis, levels_for_constant
 from glr_dask.solvers.penalty import Penalty
 from glr_dask.solvers.rank import Inverse, rounding_noise
 from glr_dask.summaries.derivatives import Derivatives, Detail, Likelihood, Probe
@@ -148,6 +148,20 @@ class Problem:
         coefficients = np.zeros((self.n_outputs, len(self.kept)))
         coefficients[:, self.kept] = self.basis.raw(self.table(point))
         return coefficients
+
+    def for_prediction(self, weights: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """Working `weights` that are right for a level that was never seen, too.
+
+        With no intercept, the basis may have spread the terms' constant over a factor's levels.
+        """
+        layout, weights = self.layout, weights.copy()
+        levels = None if self.intercept else levels_for_constant(layout, self.columns)
+        if levels is not None:
+            constants = dense(layout.translation(layout.centre)[[0]])[0, self.columns]
+            spread = coefficients[:, self.kept] @ constants - weights[:, 0]
+            weights[:, 0] += spread
+            weights[:, levels] -= spread[:, None]
+        return weights
 
     def point(self, coefficients: np.ndarray) -> np.ndarray:
         """The point nearest to raw coefficients, within the bounds."""

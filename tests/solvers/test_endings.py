@@ -99,7 +99,7 @@ def test_a_weak_lasso_ends_when_only_rounding_is_left(seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_steps_by_the_expected_curvature_do_not_crawl(seed):
+def test_steps_by_an_inexact_curvature_do_not_crawl(seed):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(60, 6))
     y = rng.wald(np.exp(x[:, 0] / 2), 2)
@@ -143,9 +143,11 @@ def test_errors_are_right_however_near_to_perfect_the_fit_is(size):
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
-def test_with_levels_for_an_intercept_an_unseen_one_adds_nothing(family):
+def test_with_levels_for_an_intercept_an_unseen_one_adds_nothing(family, tmp_path):
     frame = sample_frame().assign(b=lambda f: f.b + 10)
     model = glr.GLM(family, formula="count ~ 0 + b + c", unseen="zero").fit(frame)
+    model.save(tmp_path / "model.json")
+    model = glr.load(tmp_path / "model.json")
     eta = model.coef_[0] * frame.b[:3]
     found = model.predict(frame[:3].assign(c="new"))
     assert_allclose(found, eta if family == "gaussian" else np.exp(eta))
