@@ -13,6 +13,7 @@ import pyarrow as pa
 from glr_dask.design.design import Design
 from glr_dask.design.encoding import Encoded, Encoder
 from glr_dask.errors import DataError, listing, require_choice
+from glr_dask.losses.loss import Loss
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.joint_levels import JointLevels
 from glr_dask.matrix.layout import WorkingLayout
@@ -242,6 +243,15 @@ def _comparable(key: Coded, known: Levels) -> tuple[Coded, Levels]:
         for side in (key.levels, known)
     )
     return Coded(ours, key.codes), theirs
+
+
+def loss_of(model: Model, block: DesignBlock) -> Loss:
+    """The model's loss for some rows that it can predict. Each group has its own Huber scale."""
+    groups = model.groups
+    if groups is None or groups.scales is None or block.key is None:
+        return model.family
+    key, known = _comparable(block.key, groups.keys)
+    return replace(model.family, scale=groups.scales[key.codes_in(known)])  # type: ignore[call-arg]
 
 
 def likeliest(eta: np.ndarray) -> np.ndarray:
