@@ -55,7 +55,8 @@ def _check(design: Design, name: str, levels: Levels) -> None:
     if 2 * len(numerals) > len(some):
         raise DataError(
             f"Column {name!r} holds numbers stored as text, such as {listing(numerals[:3])}. "
-            f"Convert it to a numeric type, or pass categorical=[{name!r}] if they are codes."
+            f"Convert it to a numeric type, or pass categorical=[{name!r}] if they are codes. "
+            f"From CSV or JSON Lines, I({name}) in a formula reads it as numbers."
         )
     if not design.features_given and len(levels) > MAX_UNNAMED_LEVELS:
         raise DataError(

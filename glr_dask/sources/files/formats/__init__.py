@@ -17,7 +17,7 @@ from glr_dask.sources.files.formats.contents import Contents
 from glr_dask.sources.files.formats.lines import CODECS, split_suffix
 from glr_dask.sources.files.formats.parquet import Parquet
 
-FORMATS = subclasses_in(__name__, Contents, "name")
+FORMATS = subclasses_in(__name__, Contents, "name")  # type: ignore[type-abstract]
 
 UNREAD = "unread"
 """The format of a file that stands where data should, but is none that we read."""
