@@ -79,7 +79,8 @@ def make_loss(case, y, theta=THETA):
         "negative_binomial": lambda link: families.NegativeBinomial(link, 1 / theta),
         "theta": lambda link: families.NegativeBinomial(link, 1 / theta),
     }.get(case.family, families.Gaussian)(link)
-    return solving.Family(family, (y == "yes" if case.classifies else y).to_numpy(float))
+    kind = solving.Binomial if isinstance(family, families.Binomial) else solving.Family
+    return kind(family, (y == "yes" if case.classifies else y).to_numpy(float))
 
 
 class Problem:
@@ -146,9 +147,7 @@ class Problem:
 
     def minimise(self, rows=slice(None), start=None):
         X, weight, offset = self.X[rows], self.weight[rows], self.offset[rows]
-        loss = (
-            self.loss if self.n_outputs > 1 else solving.Family(self.loss.family, self.loss.y[rows])
-        )
+        loss = replace(self.loss, y=self.loss.y[rows])
         if start is None:
             start = np.zeros((self.n_outputs, X.shape[1]))
             if self.n_outputs == 1 and not self.case.no_intercept:

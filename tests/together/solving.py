@@ -41,6 +41,33 @@ class Family:
         return np.maximum(observed, 1e-3 * self.information(eta))
 
 
+class Binomial(Family):
+    """In logarithms, since statsmodels clips a mean near 0 or 1, and so caps a far row's loss."""
+
+    def _logs(self, eta):
+        """Of the mean, of 1 less the mean, and of the mean's derivative."""
+        match type(self.family.link).__name__:
+            case "Probit":
+                return special.log_ndtr(eta), special.log_ndtr(-eta), stats.norm.logpdf(eta)
+            case "CLogLog":
+                hazard = np.exp(eta.clip(-700, 700))
+                return np.log(-np.expm1(-hazard)), -hazard, eta - hazard
+        yes, no = special.log_expit(eta), special.log_expit(-eta)
+        return yes, no, yes + no
+
+    def losses(self, eta):
+        (yes, no, _), y = self._logs(eta[:, 0]), self.y
+        return -(y * yes + (1 - y) * no + special.entr(y) + special.entr(1 - y))
+
+    def slopes(self, eta):
+        (yes, no, rate), y = self._logs(eta), self.y[:, None]
+        return (1 - y) * np.exp(rate - no) - y * np.exp(rate - yes)
+
+    def information(self, eta):
+        yes, no, rate = self._logs(eta)
+        return np.exp(2 * rate - yes - no)[:, :, None]
+
+
 @dataclass(frozen=True)
 class Softmax:
     """`y` has an indicator for each class."""
