@@ -12,7 +12,7 @@ from scipy.special import xlogy
 
 from glr_dask.errors import DataError
 from glr_dask.execution.summing import total
-from glr_dask.models.prediction import Predictor, likeliest
+from glr_dask.models.prediction import Predictor, likeliest, loss_of
 from glr_dask.models.scoring import Comparison, Scored, compared
 from glr_dask.models.segments import Union, segments_of, sums_by
 from glr_dask.sources.source import RawChunk
@@ -95,7 +95,7 @@ class Errors(_Sums):
             return sums_by(segment, np.atleast_2d(values) * weight, n_segments)
 
         family, classes, y, weight = rows.model.family, rows.model.classes, rows.y, rows.weight
-        loss = family.row_loss(family.response(y), rows.eta).loss
+        loss = loss_of(rows.model, rows.block).row_loss(family.response(y), rows.eta).loss
         if classes is not None and rows.block.label is not None:
             truth = rows.block.label.codes_in(classes)
             loss[:, truth < 0] = np.inf  # The model gives no chance to a label that it never saw.
