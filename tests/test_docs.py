@@ -140,3 +140,13 @@ def our_members(public):
     ours = [kind for kind in getattr(public, "__mro__", ()) if "glr_dask" in kind.__module__]
     names = {name for kind in ours for name in vars(kind) if not name.startswith("_")}
     return {name for name in names if not name.endswith("_request")} - NOT_FOR_USERS
+
+
+def test_docstrings_list_their_parameters():
+    unlisted = {}
+    for name, public in public_callables():
+        entries = re.findall(r"^(\w[\w, ]*)\n    ", inspect.getdoc(public) or "", re.MULTILINE)
+        listed = {"self", *re.findall(r"\w+", " ".join(entries)), *getattr(public, "_unused", ())}
+        if missing := set(inspect.signature(public).parameters) - listed:
+            unlisted[name] = sorted(missing)
+    assert unlisted == {}
