@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import HuberRegressor
 
-import glr_dask.estimators as glr
+import glr_dask as glr
 from tests.helpers import coefficients, sample_frame, write_files
 
 
@@ -87,3 +87,14 @@ def test_files_a_store_and_saving(tmp_path):
 def test_a_bad_epsilon_is_refused(epsilon):
     with pytest.raises(ValueError, match="epsilon must be"):
         glr.HuberRegression(epsilon).fit([[1], [2], [3]], [1, 2, 4])
+
+
+def test_each_group_is_evaluated_at_its_own_scale(tmp_path):
+    rows, model = sample_frame(300), glr.HuberRegression(features=["a"], unseen="nan")
+    glr.PerGroup(model, "c").fit(rows, "y").save(tmp_path / "model.json")
+    expected = 0
+    for _, own in rows.groupby("c"):
+        residuals = own.y - model.fit(own, "y").predict(own)
+        expected += objective(residuals, model.scale_, 1.35, np.ones(len(own)))
+    groups, rows = glr.load(tmp_path / "model.json"), pd.concat([rows[:5].assign(c="new"), rows])
+    assert_allclose(groups.evaluate(rows)["deviance"], expected)
