@@ -26,6 +26,7 @@ NARROW = 500
 """Up to so many coefficients a square matrix is small, and even `solver="gradient"` takes one."""
 
 _MANY_CLASSES = 10
+_MANY_LEVELS = 1_500  # From here, under a ridge, a few more passes cost less than factorising.
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,6 +151,8 @@ def _stepper(problem: Problem, options: Options) -> Newton:
             f"{outputs} classes of {width:,} columns pass the limit of {MAX_WIDTH:,} coefficients "
             'for Newton steps. Use solver="gradient".'
         )
-    if outputs >= _MANY_CLASSES and outputs * width > NARROW:
+    has_many_classes = outputs >= _MANY_CLASSES and outputs * width > NARROW
+    has_many_levels = width > _MANY_LEVELS and problem.layout.shape.n_dense < NARROW / 10
+    if has_many_classes or (has_many_levels and problem.has_ridge and problem.penalty.is_smooth):
         return GradientThenNewton(tol, max_iter, options.has_inference)
     return Newton(tol, max_iter, options.has_inference)

@@ -61,7 +61,7 @@ class Gradient(Newton):
 
 @dataclass(frozen=True, eq=False)
 class GradientThenNewton(Gradient):
-    """With many classes the square matrix is costly, and is gathered only if the end needs it."""
+    """Where the square matrix is costly, it is gathered only if the end needs it."""
 
     name: str = "newton"
 

@@ -80,6 +80,15 @@ def test_several_classes_over_levels(l1_ratio):
     assert_allclose(wide.predict_proba(frame), square.predict_proba(frame), atol=1e-5)
 
 
+def test_a_ridge_over_many_levels_factorises_no_square_matrix(monkeypatch):
+    monkeypatch.setattr("glr_dask.fitting.starting._MANY_LEVELS", 500)
+    monkeypatch.delattr("glr_dask.solvers.problem.Problem.ridge_curvature")
+    frame = clicks()
+    model = glr.GLM("poisson", alpha=1e-3, features=FEATURES).fit(frame, "count")
+    pulls = (frame["count"] - model.predict(frame)).groupby(frame.many).sum() / len(frame)
+    assert_allclose(pulls, 1e-3 * model.coef_[-len(pulls) :], atol=1e-7)
+
+
 def test_no_level_name_travels_after_the_first_pass(monkeypatch):
     sent, answer = [], Dataset.answer
 
