@@ -89,15 +89,16 @@ def together(solvers: Sequence[Solver[Result]]) -> Solver[list[Result]]:
     answers: dict[int, Any] = dict.fromkeys(range(len(solvers)))
     while True:
         asking = {}
-        for i, answer in answers.items():
+        for i in list(answers):  # Answers may be large, so none is held through the next pass.
             try:
-                asking[i] = solvers[i].send(answer)
+                asking[i] = solvers[i].send(answers.pop(i))
             except StopIteration as end:
                 results[i] = end.value
         if not asking:
             return [results[i] for i in range(len(solvers))]
         sums = iter((yield [question for questions in asking.values() for question in questions]))
         answers = {i: [next(sums) for _ in questions] for i, questions in asking.items()}
+        del sums
 
 
 def in_group(key: Key, solver: Solver[Result]) -> Solver[Result]:
