@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from glr_dask.design.coefficients import CoefficientIndex
+from glr_dask.fitting.dataset import Dataset
 from glr_dask.fitting.posing import XYMoments
 from glr_dask.fitting.within import (
     MAX_REFINEMENTS,
@@ -30,7 +32,7 @@ from glr_dask.summaries.derivatives import Likelihood
 from glr_dask.summaries.effect_levels import EffectLevels
 from glr_dask.summaries.effect_moments import EffectMoments, SumEffectMoments, SumRemainders
 from glr_dask.summaries.moments import ROUNDING, Moments, SumMoments
-from glr_dask.summaries.questions import Solver, ask, together
+from glr_dask.summaries.questions import Key, Solver, ask, together
 from glr_dask.summaries.scores import Scorer
 
 _NEAR_PERFECT = 100.0  # Residual squares need fewer digits than a term's do.
@@ -107,8 +109,9 @@ class AbsorbedLeastSquares(Absorbing[EffectMoments]):
 
     takes_steps = False
 
-    def question(self) -> SumEffectMoments:
-        return SumEffectMoments(self.design.joint_shape, self.members, self.options.frequency)
+    def summarise(self, dataset: Dataset, warm: bool) -> Mapping[Key, EffectMoments]:
+        question = SumEffectMoments(self.design.joint_shape, self.members, self.options.frequency)
+        return {None: self.first_pass(dataset, question)}
 
     def moments(self, summary: EffectMoments) -> XYMoments:
         return XYMoments(self.design, summary.moments)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from glr_dask.design.coefficients import CoefficientIndex
 from glr_dask.design.design import Design
 from glr_dask.errors import DataError
 from glr_dask.fitting.absorbing import AbsorbedLeastSquares
+from glr_dask.fitting.dataset import Dataset
 from glr_dask.fitting.null_model import null_fit
 from glr_dask.fitting.options import Options
 from glr_dask.fitting.posing import XYMoments
@@ -41,8 +42,8 @@ from glr_dask.summaries.effect_steps import (
     TakeCensus,
 )
 from glr_dask.summaries.effect_sums import EffectSums
-from glr_dask.summaries.moments import SumMoments
-from glr_dask.summaries.questions import Solver, ask, at_once, together
+from glr_dask.summaries.moments import Moments, SumMoments
+from glr_dask.summaries.questions import Key, Solver, ask, at_once, run, together
 from glr_dask.summaries.scores import Scorer
 
 _FAR = 30.0  # What stands for an infinite effect: the mean is then within 1e-13 of its limit.
@@ -55,8 +56,11 @@ class Sifted:
     """The `census` of the rows that are `fitted`: all but those of levels with a `far` effect.
 
     Singletons are fitted too, since that changes nothing else, but are not among the `kept`.
+    `moments` and `sums` are those of all rows.
     """
 
+    moments: Moments
+    sums: EffectSums
     census: EffectSums
     peeled: Peeled
     far: ByLevel
@@ -74,22 +78,25 @@ class Start:
     noise: Noise
 
 
-class AbsorbedSteps(Absorbing[EffectSurvey]):
-    def question(self) -> SurveyEffects:
+class AbsorbedSteps(Absorbing[Sifted]):
+    def summarise(self, dataset: Dataset, warm: bool) -> Mapping[Key, Sifted]:
         census = TakeCensus(self.options.family, self.options.frequency)
-        return SurveyEffects(self.design.joint_shape, self.members, census)
-
-    def moments(self, summary: EffectSurvey) -> XYMoments:
-        return XYMoments(self.design, summary.moments)
-
-    def absorb(self, summary: EffectSurvey, terms: CoefficientIndex) -> Solver[Absorbed]:
-        joint = self.moments(summary)
-        if joint.classes is not None and len(joint.classes) != 2:
+        survey = self.first_pass(
+            dataset, SurveyEffects(self.design.joint_shape, self.members, census)
+        )
+        classes = XYMoments(self.design, survey.moments).classes
+        if classes is not None and len(classes) != 2:
             raise DataError(
                 f"With absorbed effects a classifier needs two classes, but the target "
-                f"{self.design.roles.label!r} has {len(joint.classes)}. Fit one against the rest."
+                f"{self.design.roles.label!r} has {len(classes)}. Fit one against the rest."
             )
-        sifted = yield from self._sift(summary.sums, joint.classes)
+        return {None: run(self._sift(survey, classes), dataset.answer)}
+
+    def moments(self, summary: Sifted) -> XYMoments:
+        return XYMoments(self.design, summary.moments)
+
+    def absorb(self, summary: Sifted, terms: CoefficientIndex) -> Solver[Absorbed]:
+        joint, sifted = self.moments(summary), summary
         solvers: list[Solver] = [
             self._descend(joint, sifted, terms),
             sifted.kept.answering(null_fit(self.design, self.options)),
@@ -112,8 +119,9 @@ class AbsorbedSteps(Absorbing[EffectSurvey]):
         fit = replace(fit, effects=tuple(effects))
         return Absorbed(fit, sifted.kept, n_removed, infinite=tuple(infinite))
 
-    def _sift(self, census: EffectSums, classes: np.ndarray | None) -> Solver[Sifted]:
+    def _sift(self, survey: EffectSurvey, classes: np.ndarray | None) -> Solver[Sifted]:
         """Remove singletons and levels whose rows all pull one way, until none is left."""
+        census = survey.sums
         levels = fitted = EffectLevels(self.members, census.levels)
         question = TakeCensus(self.options.family, self.options.frequency, classes)
         far = tuple(np.zeros(len(own)) for own in census.levels)
@@ -136,7 +144,8 @@ class AbsorbedSteps(Absorbing[EffectSurvey]):
             self.require_rows(peeled.removed if rest else (np.ones(1, bool),))
             census = rest.spread(levels.levels)
         kept = levels.without(peeled.removed) if len(peeled.rows) else fitted
-        return Sifted(census, peeled, far, fitted, kept)
+        sums = survey.sums if self.among_features else survey.sums.without_tables()
+        return Sifted(survey.moments, sums, census.without_tables(), peeled, far, fitted, kept)
 
     def _descend(
         self, joint: XYMoments, sifted: Sifted, terms: CoefficientIndex
@@ -162,7 +171,9 @@ class AbsorbedSteps(Absorbing[EffectSurvey]):
         problem = within_problem(kept, terms.columns, penalty, matrix, noise)
         max_iter = options.max_iter or _MAX_ITER
         newton = AbsorbedNewton(problem, sifted.fitted, null.scale, options.tol, max_iter)
-        return problem, (yield from newton.solve(start.scorer, start.sums, start.within))
+        move = newton.first_move(start.scorer, start.sums, start.within)
+        del start  # Its sums are large.
+        return problem, (yield from newton.solve(move))
 
     def _start(
         self, scorer: Scorer, levels: EffectLevels, terms: CoefficientIndex, unit: float
@@ -172,7 +183,7 @@ class AbsorbedSteps(Absorbing[EffectSurvey]):
         columns, noise = numeric_columns(layout, terms), None
         for remaining in range(MAX_REFINEMENTS * bool(self.options.refine), -1, -1):
             sums = yield from probe(levels, scorer, Curvature.AT_TARGET)
-            left = within(sums, unit)
+            left, sums = within(sums, unit), sums.without_tables()
             noise = replace(noise or Noise.of(layout, sums.matrix), squares=sums.matrix.diagonal())
             if not (remaining and noise[columns].blurs(left.matrix.diagonal()[columns])):
                 break

@@ -86,11 +86,12 @@ _ADVICE = {
         "QuantileRegression and HuberRegression have solvers of their own, for one target: leave "
         "the other out."
     ),
-    Feature.QUANTILES: "Fit a PerGroup for each quantile.",
     Feature.THETA: "Give theta, such as the theta_ of a plain GLM of the same rows.",
 }
 _ADVICE[Feature.CLUSTERS] = _ADVICE[Feature.LEVERAGES] = _ADVICE[Feature.SANDWICH]
+_ADVICE[Feature.QUANTILES] = _ADVICE[Feature.ROBUST_LOSS]
 _PAIR_ADVICE = {
+    (Feature.QUANTILES, Feature.GROUPS): "Fit a PerGroup for each quantile.",
     (Feature.LEVERAGES, Feature.CLUSTERS): "Clustered errors are robust too: leave cov_type out.",
     (Feature.EFFECTS, Feature.LEVERAGES): 'Use cov_type="HC1", or cluster.',
     (Feature.INSTRUMENTS, Feature.LEVERAGES): 'Use cov_type="HC1", or cluster.',

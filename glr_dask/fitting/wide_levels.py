@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from glr_dask.design.coefficients import CoefficientIndex
 from glr_dask.design.design import Design
-from glr_dask.fitting.absorbing_steps import absorbing_method
+from glr_dask.fitting.absorbing_steps import Sifted, absorbing_method
 from glr_dask.fitting.assembling import counts_of, quality_of
 from glr_dask.fitting.dataset import Dataset
 from glr_dask.fitting.method import Method, UnsuitableError
@@ -25,7 +25,6 @@ from glr_dask.matrix.layout import Factor, WorkingLayout
 from glr_dask.models.model import Model
 from glr_dask.solvers.basis import Basis
 from glr_dask.summaries.effect_moments import EffectMoments
-from glr_dask.summaries.effect_steps import EffectSurvey
 from glr_dask.summaries.effect_sums import EffectSums
 from glr_dask.summaries.moments import MAX_WIDTH
 from glr_dask.summaries.questions import Key, Solver, together
@@ -48,7 +47,7 @@ class WideSummary:
 
     survey: Survey
     absorbed: list[int]
-    inner: EffectMoments | EffectSurvey
+    inner: EffectMoments | Sifted
 
 
 class WideLevels(Method[WideSummary]):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from glr_dask.design.coefficients import CoefficientIndex
 from glr_dask.design.design import Design
@@ -26,7 +26,7 @@ from glr_dask.solvers.problem import Problem
 from glr_dask.solvers.rank import UNCENTRED_TOLERANCE, Inverse
 from glr_dask.summaries.effect_levels import ByLevel, EffectLevels, Members
 from glr_dask.summaries.moments import ROUNDING
-from glr_dask.summaries.questions import Key, Question, Solver
+from glr_dask.summaries.questions import Answer, Question, Solver
 
 MAX_REFINEMENTS = 3
 _FEW_DIGITS = 1e-5  # With less than this share of its squares left, a column has lost 5 digits.
@@ -150,17 +150,14 @@ class Absorbing(Method[Summary]):
             return tuple((design.shape.categoricals.index(name),) for (name,) in design.absorbed)
         return tuple(tuple(map(design.absorbed_columns.index, own)) for own in design.absorbed)
 
-    def question(self) -> Question[Summary]:
-        """That of the first pass."""
-        raise NotImplementedError
-
-    def summarise(self, dataset: Dataset, warm: bool) -> Mapping[Key, Summary]:
-        recipe = [self.options.frequency, self.design.absorbed]
+    def first_pass(self, dataset: Dataset, question: Question[Answer]) -> Answer:
         try:
-            return {None: dataset.summary(self.question(), recipe)}
+            summary = dataset.summary(question, [self.options.frequency, self.design.absorbed])
         except TooWideError as error:
             problem = str(error).rpartition(". ")[0]
             raise TooWideError(f"{problem}. Use fewer features, or absorb the widest.") from None
+        pa.default_memory_pool().release_unused()  # Or the solve's memory would come on top.
+        return summary
 
     def absorb(self, summary: Summary, terms: CoefficientIndex) -> Solver[Absorbed]:
         raise NotImplementedError

@@ -24,6 +24,8 @@ from glr_dask.kernels.compiling import (
 
 OutIndices2 = Annotated[np.ndarray, Array("int64", 2, written=True)]
 
+_RUN = 256  # Rows go column by column in runs, so that many levels are fetched from memory at once.
+
 
 @compiled
 def merge_sorted(
@@ -46,7 +48,7 @@ def merge_sorted(
 def add_rows(out: OutFloats2, places: Codes, rows: Floats2) -> None:
     for i in range(len(places)):
         place = np.uint32(places[i])
-        for j in range(rows.shape[1]):
+        for j in range(np.uint64(rows.shape[1])):
             out[place, j] += rows[i, j]
 
 
@@ -55,22 +57,37 @@ def add_columns(
     out: OutFloats2, codes: Codes, weighted: Floats2, weight: Floats, plain: Floats2
 ) -> None:
     """Add each row to its level's sums: the `weighted` columns first, and the `plain` ones last."""
-    first_plain = np.uint64(out.shape[1] - len(plain))
-    for i in range(len(codes)):
-        level, scale = np.uint32(codes[i]), weight[i]
-        for j in range(len(weighted)):
-            out[level, j] += scale * weighted[j, i]
+    width = np.uint64(out.shape[1])
+    first_plain, flat = width - np.uint64(len(plain)), out.reshape(-1)
+    starts = np.empty(_RUN, np.uint64)
+    for first in range(0, len(codes), _RUN):
+        run = slice(first, first + _RUN)
+        own, scales = codes[run], weight[run]
+        for i in range(len(own)):
+            starts[i] = np.uint64(own[i]) * width
+        for j in range(np.uint64(len(weighted))):
+            column = weighted[j, run]
+            for i in range(len(own)):
+                flat[starts[i] + j] += scales[i] * column[i]
         for k in range(np.uint64(len(plain))):
-            out[level, first_plain + k] += plain[k, i]
+            column = plain[k, run]
+            for i in range(len(own)):
+                flat[starts[i] + first_plain + k] += column[i]
 
 
 @compiled
 def subtract_levels(columns: OutFloats2, codes: Codes, places: Indices, table: Floats2) -> None:
     """From each row's columns, subtract the row of the table at its level's place."""
-    for i in range(len(codes)):
-        place = np.uint64(places[np.uint32(codes[i])])
-        for j in range(len(columns)):
-            columns[j, i] -= table[place, j]
+    width, flat, starts = np.uint64(table.shape[1]), table.reshape(-1), np.empty(_RUN, np.uint64)
+    for first in range(0, len(codes), _RUN):
+        run = slice(first, first + _RUN)
+        own = codes[run]
+        for i in range(len(own)):
+            starts[i] = np.uint64(places[np.uint32(own[i])]) * width
+        for j in range(np.uint64(len(columns))):
+            column = columns[j, run]
+            for i in range(len(own)):
+                column[i] -= flat[starts[i] + j]
 
 
 @compiled

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from math import prod
 
 import numpy as np
+import pyarrow as pa
 
 from glr_dask.errors import DataError
 from glr_dask.kernels.effects import add_rows, merge_sorted
@@ -25,9 +26,17 @@ def require_bytes(n_bytes: int, what: str) -> None:
         )
 
 
+def pooled(shape: tuple[int, ...], dtype: type = np.float64) -> np.ndarray:
+    """`np.empty` from Arrow's pool, which reuses large blocks and so spares their page faults."""
+    n_bytes = prod(shape) * np.dtype(dtype).itemsize
+    return np.frombuffer(pa.allocate_buffer(n_bytes), dtype).reshape(shape)
+
+
 def zero_sums(n_levels: int, n_columns: int) -> np.ndarray:
     require_bytes(8 * n_levels * n_columns, f"{n_levels:,} levels and {n_columns:,} columns")
-    return np.zeros((n_levels, n_columns))
+    sums = pooled((n_levels, n_columns))
+    sums.fill(0.0)
+    return sums
 
 
 @stored("joint_levels")
@@ -70,8 +79,12 @@ class JointLevels:
         if self.cells is None:
             return Merger(JointLevels(levels), ours[0], theirs[0])
         left, right = self._cells_in(levels, ours), other._cells_in(levels, theirs)
-        cells, left_places, right_places = _merged(left, right)
-        return Merger(JointLevels(levels, np.asarray(cells)), left_places, right_places)
+        if all((side[1:] > side[:-1]).all() for side in (left, right)):
+            cells, *places = _merged(left, right)
+        else:  # Levels change their order where files hold them as numbers here, and as text there.
+            cells, both = np.unique(np.r_[left, right], return_inverse=True)
+            places = np.split(both.astype(np.int32), [len(left)])
+        return Merger(JointLevels(levels, np.asarray(cells)), *places)
 
     def _cells_in(self, levels: Sequence[Levels], places: Sequence[np.ndarray]) -> np.ndarray:
         if self.cells is not None and all(map(same, self.levels, levels)):
@@ -103,10 +116,14 @@ class Merger:
     left: np.ndarray
     right: np.ndarray
 
+    @property
+    def overlaps(self) -> bool:
+        return len(self.left) + len(self.right) > len(self.levels)
+
     def added(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """The sum of two arrays that have a row for each of their own levels."""
         if self.left is self.right:
-            return left + right
+            return np.add(left, right, out=pooled(left.shape))
         sums = zero_sums(len(self.levels), left.shape[1])
         add_rows(sums, self.left, np.ascontiguousarray(left))
         add_rows(sums, self.right, np.ascontiguousarray(right))
@@ -125,21 +142,16 @@ def _cells(codes: Sequence[np.ndarray], levels: Sequence[Levels]) -> np.ndarray:
 
 def _merged(left: Levels, right: Levels) -> tuple[Levels, np.ndarray, np.ndarray]:
     """The union, and the places in it of both sides' values."""
-    if left.dtype != np.int64 or right.dtype != np.int64:
-        joined = union(left, right)
-        ours = positions(left, joined).astype(np.int32)
-        return joined, ours, ours if same(left, right) else positions(right, joined).astype("i4")
-    sides = np.ascontiguousarray(left), np.ascontiguousarray(right)
-    # Cells fall out of order where files hold a column as numbers here, and as text there.
-    if any((side[1:] <= side[:-1]).any() for side in sides):
-        joined, places = np.unique(np.concatenate(sides), return_inverse=True)
-        return joined, places[: len(left)].astype("i4"), places[len(left) :].astype("i4")
     if same(left, right):
         places = np.arange(len(left), dtype=np.int32)
         return left, places, places
-    joined = np.empty(len(left) + len(right), np.int64)
+    if left.dtype != np.int64 or right.dtype != np.int64:
+        joined = union(left, right)
+        return joined, positions(left, joined).astype("i4"), positions(right, joined).astype("i4")
+    sides = np.ascontiguousarray(left), np.ascontiguousarray(right)
+    merged = np.empty(len(left) + len(right), np.int64)
     ours, theirs = np.empty(len(left), np.int32), np.empty(len(right), np.int32)
-    return joined[: merge_sorted(*sides, joined, ours, theirs)], ours, theirs
+    return merged[: merge_sorted(*sides, merged, ours, theirs)], ours, theirs
 
 
 def _places(some: Levels, whole: Levels) -> np.ndarray:

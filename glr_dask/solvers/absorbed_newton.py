@@ -15,7 +15,7 @@ from glr_dask.summaries.effect_steps import Curvature, EffectDerivatives, ProbeE
 from glr_dask.summaries.questions import Solver, ask
 from glr_dask.summaries.scores import Scorer
 
-_MAX_TRIALS = 30
+_LENGTHS = [0.5**halvings for halvings in range(30)]
 _LONGEST = 2.0  # No level's own step is longer: on a nearly straight loss it would have no bound.
 _LOCAL = 1e-2  # Along a step this short the loss is quadratic, even if rounding hides its fall.
 _NEGLIGIBLE = 1e-10  # Long steps that gain less than this share are on their way to infinity.
@@ -54,6 +54,16 @@ class Step:
 
 
 @dataclass(frozen=True, eq=False)
+class Move:
+    """A `step` from a place with some `objective`, and a `bold` version of it to try first."""
+
+    place: Place
+    objective: float
+    step: Step
+    bold: Step
+
+
+@dataclass(frozen=True, eq=False)
 class Descent:
     """Where the steps ended. The `sums`, and what is `within` them, are from before the `last`."""
 
@@ -63,7 +73,7 @@ class Descent:
     last: Step
     n_iter: int
     converged: bool
-    escapes: bool = False
+    escapes: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,33 +86,38 @@ class AbsorbedNewton:
     tol: float
     max_iter: int
 
-    def solve(self, start: Scorer, sums: EffectDerivatives, left: Demeaned) -> Solver[Descent]:
+    def first_move(self, start: Scorer, sums: EffectDerivatives, left: Demeaned) -> Move:
         """From the effects of a `start` that was probed at the targets, with no coefficients."""
-        problem, scale = self.problem, sums.matrix[0, 0] * self.unit**2
-        place = Place(np.zeros(len(problem.reach)), start)
-        place, sums = yield from self._first_place(place, sums, self._step(place, sums, left))
+        place = Place(np.zeros(len(self.problem.reach)), start)
+        is_allowed = np.array_equal(place.point, self.problem.feasible(place.point))
+        step = self._step(place, sums, left)
+        return Move(place, self._objective(place, sums) if is_allowed else np.inf, step, step)
+
+    def solve(self, move: Move) -> Solver[Descent]:
+        place, sums = yield from self._first_place(move)
+        scale, tol = sums.matrix[0, 0] * self.unit**2, max(self.tol, 1e-10)
         # The curvature is from before the last step. Where passes are cheap, keep that step tiny.
-        tol = max(self.tol, 1e-10)
-        last_gain = scale * (tol * np.clip(np.sqrt(problem.n_rows) / 150, 1, 10)) ** 2
-        repeats, previous = 0, 0.0
-        for iteration in range(2, max(self.max_iter, 2) + 1):
+        last_gain = scale * (tol * np.clip(np.sqrt(self.problem.n_rows) / 150, 1, 10)) ** 2
+        iteration, repeats, previous, is_stuck = 2, 0, 0.0, False
+        while True:
             weights = self._damped_weights(sums)
             left = within(sums, self.unit, weights)
             step = self._step(place, sums, left)
-            if step.gain <= last_gain and step.size <= np.sqrt(tol):
-                return Descent(
-                    self._moved(place, step), sums, left, step, iteration, left.converged
-                )
             repeats = repeats + 1 if step.size > max(0.7 * previous, _LOCAL) else 0
-            if repeats >= _REPEATS and step.gain <= _NEGLIGIBLE * scale:
-                return Descent(place, sums, left, step, iteration, True, escapes=True)
-            if iteration >= self.max_iter:
-                break
-            found = yield from self._search(place, sums, step, weights)
-            if found is None:
-                break
-            (place, sums), previous = found, step.size
-        return Descent(place, sums, left, step, iteration, False)
+            arrives = bool(step.gain <= last_gain and step.size <= np.sqrt(tol))
+            escapes = bool(repeats >= _REPEATS and step.gain <= _NEGLIGIBLE * scale)
+            if arrives or escapes or is_stuck or iteration >= self.max_iter:
+                end, converged = self._moved(place, step, arrives), arrives or escapes
+                converged &= left.converged
+                return Descent(
+                    end, sums.without_tables(), left, step, iteration, converged, escapes
+                )
+            is_rate = place.scorer.likelihood.family.offset_power == 1
+            bold = _by_rates(step, sums, weights) if is_rate else step
+            move, previous = Move(place, self._objective(place, sums), step, bold), step.size
+            del sums, left  # They are as large as those that the next pass is about to make.
+            place, sums = yield from self._search(move)
+            iteration, is_stuck = iteration + 1, place is move.place
 
     def _damped_weights(self, sums: EffectDerivatives) -> ByLevel:
         longest = _LONGEST * self.unit
@@ -126,7 +141,7 @@ class AbsorbedNewton:
         size = max(problem.size(change), *(np.abs(each).max() for each in effects))
         return Step(change, effects, float(gain), size / self.unit)
 
-    def _moved(self, place: Place, step: Step, length: float = 1.0) -> Place:
+    def _moved(self, place: Place, step: Step, length: float) -> Place:
         point = self.problem.feasible(place.point + length * step.point)
         pairs = zip(place.scorer.effects, step.effects, strict=True)
         effects = tuple(own + length * change[:, None] for own, change in pairs)
@@ -139,36 +154,28 @@ class AbsorbedNewton:
         value = sums.loss / problem.weight + penalty.l1 @ np.abs(place.point) + ridge
         return float(value) if sums.is_finite else np.inf
 
-    def _first_place(
-        self, start: Place, sums: EffectDerivatives, step: Step
-    ) -> Solver[tuple[Place, EffectDerivatives]]:
+    def _first_place(self, move: Move) -> Solver[tuple[Place, EffectDerivatives]]:
         """The first step aims at the targets and need not descend. If it does not, stay."""
-        is_allowed = np.array_equal(start.point, self.problem.feasible(start.point))
-        before = self._objective(start, sums) if is_allowed else np.inf
-        for length in [1.0, 0.0] if np.isfinite(before) else 0.5 ** np.arange(_MAX_TRIALS):
-            place = self._moved(start, step, length)
+        for length in [1.0, 0.0] if np.isfinite(move.objective) else _LENGTHS:
+            place = self._moved(move.place, move.step, length)
             found = yield from probe(self.levels, place.scorer)
-            if found.is_finite and (not length or self._objective(place, found) <= before):
+            if found.is_finite and (not length or self._objective(place, found) <= move.objective):
                 return place, found
         raise DataError(
-            f"The {start.scorer.likelihood.family.link.name} link has no valid starting point on "
-            "this data. Check the offset and the bounds, or use another link."
+            f"The {move.place.scorer.likelihood.family.link.name} link has no valid starting point "
+            "on this data. Check the offset and the bounds, or use another link."
         )
 
-    def _search(
-        self, place: Place, sums: EffectDerivatives, step: Step, weights: ByLevel
-    ) -> Solver[tuple[Place, EffectDerivatives] | None]:
-        """Shorten a step until the objective falls. Each trial is a pass."""
-        before = self._objective(place, sums)
-        is_rate = place.scorer.likelihood.family.offset_power == 1
-        for length in 0.5 ** np.arange(_MAX_TRIALS):
-            taken = _by_rates(step, sums, weights) if is_rate and length == 1 else step
-            trial = self._moved(place, taken, length)
+    def _search(self, move: Move) -> Solver[tuple[Place, EffectDerivatives]]:
+        """Shorten a step until the objective falls, or else stay. Each trial is a pass."""
+        highest = move.objective + 1e-12 * abs(move.objective)
+        for length in _LENGTHS:
+            trial = self._moved(move.place, move.bold if length == 1 else move.step, length)
             found = yield from probe(self.levels, trial.scorer)
-            is_local = step.size < _LOCAL and found.is_finite
-            if is_local or self._objective(trial, found) <= before + 1e-12 * abs(before):
+            is_local = move.step.size < _LOCAL and found.is_finite
+            if is_local or self._objective(trial, found) <= highest:
                 return trial, found
-        return None
+        return move.place, (yield from probe(self.levels, move.place.scorer))
 
 
 @np.errstate(all="ignore")

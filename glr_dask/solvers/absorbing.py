@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
+from glr_dask.matrix.joint_levels import pooled
 from glr_dask.matrix.layout import Operator
 from glr_dask.solvers.level_system import LevelSystem
 from glr_dask.summaries.effect_levels import ByLevel
@@ -47,7 +48,7 @@ def demean(matrix: np.ndarray, sums: EffectSums, weights: ByLevel | None = None)
     roots = np.divide(
         1, np.sqrt(weights[main]), np.zeros(len(weights[main])), where=weights[main] > 0
     )
-    scaled = sums.sums[main] * roots[:, None]
+    scaled = np.multiply(sums.sums[main], roots[:, None], out=pooled(sums.sums[main].shape))
     scaled[:, 0] = 0.0
     explained, means, converged = scaled.T @ scaled, {}, True
     if len(weights) > 1:
@@ -83,7 +84,7 @@ class _Rest:
         for f in set(range(len(self.weights))) - {self.main}:
             table = self.sums.table(self.main, f)
             if table.shape[0] * table.shape[1] <= _DENSE_CELLS * table.nnz:
-                links[f] = cells = table.toarray()
+                links[f] = cells = table.toarray(out=pooled(table.shape))
                 cells *= self.roots[:, None]
             else:
                 table = table.tocsr()

@@ -110,6 +110,9 @@ class EffectDerivatives:
     def __add__(self, other: EffectDerivatives) -> EffectDerivatives:
         return EffectDerivatives(*(a + vars(other)[name] for name, a in vars(self).items()))
 
+    def without_tables(self) -> EffectDerivatives:
+        return replace(self, by_level=self.by_level.without_tables())
+
     @property
     def is_finite(self) -> bool:
         return bool(np.isfinite(self.loss + self.descent.sum() + self.matrix.trace()))

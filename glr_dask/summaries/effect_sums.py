@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from glr_dask.kernels.effects import add_columns, count_entries, join_entries, move_entries
 from glr_dask.matrix.block import DesignBlock
-from glr_dask.matrix.joint_levels import JointLevels, Merger, require_bytes, zero_sums
+from glr_dask.matrix.joint_levels import JointLevels, Merger, pooled, require_bytes, zero_sums
 from glr_dask.matrix.layout import Operator
 from glr_dask.matrix.levels import Coded
 from glr_dask.matrix.working import WorkingMatrix
@@ -56,6 +56,10 @@ class EffectSums:
         if rows < columns:
             return self.tables[pairs.index((rows, columns))]
         return self.tables[pairs.index((columns, rows))].T
+
+    def without_tables(self) -> EffectSums:
+        """For sums that are kept while further passes run. The tables are the larger part."""
+        return replace(self, tables=())
 
     def times(self, matrix: Operator) -> EffectSums:
         """The sums of some combinations of the columns."""
@@ -111,29 +115,33 @@ def _tabulated(rows: Coded, columns: Coded, weight: np.ndarray) -> sp.csr_array:
     """Each row of the data is a table of one entry."""
     shape = len(rows.levels), len(columns.levels)
     in_place, starts = (np.arange(n, dtype=np.int32) for n in (shape[1], len(weight) + 1))
-    return _joined([_Entries(rows.codes, in_place, starts, columns.codes, weight)], shape)
+    return _joined(
+        [_Entries(rows.codes, in_place, starts, columns.codes, weight)], shape, may_repeat=True
+    )
 
 
 def _added(rows: Merger, columns: Merger, left: sp.csr_array, right: sp.csr_array) -> sp.csr_array:
     def parts() -> Iterator[_Entries]:
-        for table, *places in (left, rows.left, columns.left), (right, rows.right, columns.right):
-            indices = (each.astype(np.int32, copy=False) for each in (table.indptr, table.indices))
-            yield _Entries(*places, *indices, table.data)
+        for table, *at in (left, rows.left, columns.left), (right, rows.right, columns.right):
+            starts, indices = (np.asarray(each, np.int32) for each in (table.indptr, table.indices))
+            yield _Entries(at[0], at[1], starts, indices, table.data)
 
-    return _joined(list(parts()), (len(rows.levels), len(columns.levels)))
+    shape = len(rows.levels), len(columns.levels)
+    return _joined(list(parts()), shape, rows.overlaps and columns.overlaps)
 
 
-def _joined(parts: Sequence[_Entries], shape: tuple[int, int]) -> sp.csr_array:
+def _joined(parts: Sequence[_Entries], shape: tuple[int, int], may_repeat: bool) -> sp.csr_array:
     size = sum(len(part.weights) for part in parts)
     require_bytes(12 * size, f"{size:,} pairs of levels")
     starts = np.zeros(shape[0] + 1, np.int32)
     for part in parts:
         count_entries(starts[1:], part.row_places, part.starts)
     np.cumsum(starts, dtype=np.int32, out=starts)
-    free, columns, weights = starts[:-1].copy(), np.empty(size, np.int32), np.empty(size)
+    free, columns, weights = starts[:-1].copy(), pooled((size,), np.int32), pooled((size,))
     for part in parts:
         move_entries(free, columns, weights, *part)
-    join_entries(starts, columns, weights, shape[1])
+    if may_repeat:
+        join_entries(starts, columns, weights, shape[1])
     if starts[-1] < size:
         columns, weights = columns[: starts[-1]].copy(), weights[: starts[-1]].copy()
     return sp.csr_array((weights, columns, starts), shape=shape)

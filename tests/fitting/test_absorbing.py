@@ -11,6 +11,8 @@ from sklearn.linear_model import ElasticNet
 
 import glr_dask as glr
 from glr_dask.matrix import joint_levels
+from glr_dask.matrix.joint_levels import JointLevels
+from glr_dask.matrix.levels import Coded
 from glr_dask.solvers import absorbing, level_system
 from tests.helpers import write_files
 from tests.panels import (
@@ -223,6 +225,18 @@ def test_a_store_reads_only_the_new_file(tmp_path):
     assert (model.report_.files_read, model.report_.files_reused) == (1, 3)
     assert model.report_.n_removed == expected.report_.n_removed
     assert_allclose(model.coef_table(), expected.coef_table(), 1e-8)
+
+
+def test_levels_match_where_some_files_spell_them_as_text():
+    """As text, 10 comes before 9, so the levels change their order when files are added up."""
+    frame = FRAME.assign(year=FRAME["year"] - 1993)
+    columns = [Coded(*np.unique(frame[name], return_inverse=True)) for name in ("year", "state")]
+    spelt = Coded(*np.unique(frame["year"].astype(str).to_numpy(object), return_inverse=True))
+    (left, ours), (right, theirs) = map(JointLevels.of, (columns, [spelt, columns[1]]))
+    merger = left.merged(right)
+    assert len(merger.levels) == len(left)
+    assert (merger.left[ours] == merger.right[theirs]).all()
+    assert (left.places_in(merger.levels) == merger.left).all()
 
 
 def test_levels_match_across_files_of_different_types(tmp_path):

@@ -25,10 +25,6 @@ class Clustered(CovarianceEstimator):
     columns: tuple[str, ...]
     grouped: bool
 
-    def __post_init__(self) -> None:
-        if isinstance(self.columns, str):
-            object.__setattr__(self, "columns", (self.columns,))
-
     def estimate(self, fit: Fit, counts: Counts) -> Solver[Covariance]:
         solvers: list[Solver] = [sandwiches(fit, SumClusterScores(fit.scorer))]
         solvers += [self._is_nested(fit, effect) for effect in range(len(fit.effects))]
