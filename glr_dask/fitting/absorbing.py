@@ -155,12 +155,13 @@ class AbsorbedLeastSquares(Absorbing[EffectMoments]):
         means = tuple(own.take(kept.x, axis=1) for own in within.summed.means)
         effects = tuple(own.take(kept.y, axis=1) for own in within.summed.means)
         likelihood = Likelihood(options.family, problem.layout)
+        coefficients = np.concatenate([problem.coefficients(point) for point in slopes.points])
         return Fit(
             terms,
             problem,
             likelihood,
-            np.concatenate([problem.coefficients(point) for point in slopes.points]),
-            weights,
+            coefficients,
+            weights if has_effects else problem.for_prediction(weights, coefficients),
             deviance=squares,
             null_deviance=kept.products.null_squares(has_effects or self.design.intercept),
             pearson=squares,

@@ -79,6 +79,12 @@ def test_errors_do_not_vanish_when_the_fit_is_nearly_perfect(frame):
     assert_allclose(found.coef_table()["std_error"], expected.coef_table()["std_error"], 1e-5)
 
 
+def test_a_new_level_has_no_effect_where_levels_stand_in_for_the_intercept(frame):
+    model = glr.LinearRegression(formula="y ~ 0 + b + kind | d ~ z", unseen="zero").fit(frame)
+    expected = frame[["b", "d"]] @ model.coef_table()["coef"][["b", "d"]]
+    assert_allclose(model.predict(frame.assign(kind="new")), expected)
+
+
 def test_a_weak_instrument_is_warned_of(frame):
     with pytest.warns(glr.WeakInstrumentsWarning, match="'d'"):
         glr.LinearRegression(formula="y ~ a | d ~ shift").fit(frame)
