@@ -44,7 +44,7 @@ def _read(members: Sequence[_Member], shelves: Shelves[Item], *inputs: Any) -> I
 class KeptRows(Generic[Item]):
     """A context in which `plan` yields the items that `encode` makes of each partition's chunks.
 
-    Items past the process's budget go to a temporary file if `spill` is set, and are otherwise
+    Items past the process's budget go to a temporary file if `spill` says so, and are otherwise
     read again. With `persist` there is no budget. Items must not be changed in place, and their
     arrays should be contiguous, as they are when they come back from a file.
     """
@@ -54,10 +54,12 @@ class KeptRows(Generic[Item]):
         source: Plan[Chunk],
         encode: Callable[[Iterable[Chunk]], Iterable[Item]],
         *,
-        spill: bool = True,
+        spill: bool | Callable[[Item], bool] = True,
         persist: bool = False,
     ) -> None:
         self._source: Plan[object] = source
+        if isinstance(spill, bool):
+            spill = partial(_always, spill)
         self._shelves = shelves_for(
             Recipe(uuid4().hex, encode, (), shelving.BUDGET_BYTES, spill, persist)
         )
@@ -187,6 +189,10 @@ class KeptRows(Generic[Item]):
             placement = Placement(holder, strict=True)
         inputs = (self._anchors[worker].key, *inputs)
         return Partition(partial(_read, members), inputs, part.size, None, placement)  # type: ignore[arg-type]
+
+
+def _always(answer: bool, item: object) -> bool:
+    return answer
 
 
 def _temporary_folder() -> str | None:

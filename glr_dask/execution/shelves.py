@@ -13,7 +13,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from glr_dask.execution.plan import LostRowsError
 from glr_dask.execution.spilling import Disk, Spilled, SpillFile
 
-BUDGET_BYTES = 256_000_000
+BUDGET_BYTES = 128_000_000
 """The most that all the fits of a process keep in memory, apart from those told to persist."""
 
 _WORKER_SHARE = 0.2  # The budget is no more than this much of a worker's memory limit.
@@ -37,7 +37,7 @@ class Recipe(Generic[Item]):
     encode: Callable[[Iterable[Any]], Iterable[Item]]
     recodings: Sequence[Callable[[Item], Item]]
     budget: int
-    spill: bool
+    spill: Callable[[Item], bool]
     persist: bool
 
 
@@ -173,7 +173,7 @@ class Shelves(Generic[Item]):
         return True
 
     def _spill(self, shelf: _Shelf[Item], item: Item, number: int) -> bool:
-        if self.is_closed or not self.recipe.spill:
+        if self.is_closed or not self.recipe.spill(item):
             return False
         with _lock:
             disk = self.disk = self.disk or Disk.find(self.folder)

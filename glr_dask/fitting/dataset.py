@@ -64,6 +64,14 @@ def _recode(function: Recoding, item: CountedBlock) -> CountedBlock:
     return CountedBlock(item.tally, function(item.block)) if item.n_rows else item
 
 
+def _is_dear(item: CountedBlock) -> bool:
+    """Whether encoding it again would mean looking up many levels, or sorting it by group."""
+    block = item.block
+    n_levels = sum(len(column.levels) for column in block.categories)
+    has_groups = block.key is not None and len(block.key.levels) > 20  # Rather than folds.
+    return has_groups or bool(block.effects or block.clusters) or 20 * n_levels > block.n_rows
+
+
 def _summarise(
     summarise: Callable[[DesignBlock], Sum], items: Iterable[CountedBlock]
 ) -> Counted[Sum] | None:
@@ -159,21 +167,16 @@ class Dataset(ExitStack):
         return self._plan
 
     def _keep(self, plan: Plan[RawChunk]) -> None:
-        """Plain numbers in local Parquet files decode as fast as spilled rows would be read."""
+        """Local Parquet decodes as fast as spilled rows are read, unless it has many levels."""
         source, design = self.source, self.design
-        is_plain = design.request().categories <= {design.roles.label}
         files = [piece.file for piece in source.pieces] if isinstance(source, FileSource) else []
-        is_quick = (
-            is_plain
-            and bool(files)
-            and all(f.files.is_local and f.format == "Parquet" for f in files)
-        )
-        if is_quick and not self.persist and sum(f.size for f in files) > 3 * shelves.BUDGET_BYTES:
+        is_quick = bool(files) and all(f.files.is_local and f.format == "Parquet" for f in files)
+        is_plain = is_quick and design.request().categories <= {design.roles.label}
+        if is_plain and not self.persist and sum(f.size for f in files) > 3 * shelves.BUDGET_BYTES:
             return
+        spill = _is_dear if is_quick else True
         encode = partial(_encode, self.encoder)
-        self._kept = self.enter_context(
-            KeptRows(plan, encode, spill=not is_quick, persist=self.persist)
-        )
+        self._kept = self.enter_context(KeptRows(plan, encode, spill=spill, persist=self.persist))
         for function in self._recodings:
             self._kept.recode(partial(_recode, function))
 

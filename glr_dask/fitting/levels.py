@@ -2,22 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from glr_dask.design.encoding import Tally
+from glr_dask.design.encoding import Encoder, Tally
+from glr_dask.execution.passes import check_cluster, reduce
 from glr_dask.fitting.dataset import Dataset
 from glr_dask.fitting.method import Method, Summary
 from glr_dask.fitting.posing import XYMoments
 from glr_dask.matrix.layout import WorkingLayout
 from glr_dask.matrix.levels import positions, union
 from glr_dask.matrix.working import with_final_codes
+from glr_dask.sources.source import RawChunk
 from glr_dask.summaries.group_moments import SharingLevels
-from glr_dask.summaries.moments import Moments
+from glr_dask.summaries.moments import MAX_WIDTH, Moments
 from glr_dask.summaries.questions import Key
+
+_GLANCE_BYTES, _GLANCE_ROWS = 8 << 20, 16_384
+
+
+def is_surely_wide(dataset: Dataset) -> bool:
+    """Whether a large input's first rows already have too many levels for a square matrix.
+
+    A glance costs far less than starting a pass that must be given up.
+    """
+    design, files = dataset.design, dataset.source.provenance()
+    if not design.shape.factors or files is None or files.n_bytes < _GLANCE_BYTES:
+        return False
+    plan = dataset.source.plan(replace(design.request(), batch_rows=_GLANCE_ROWS))
+    check_cluster(plan)
+    first = replace(plan, parts=plan.parts[:1])
+    return (reduce(first, partial(_first_width, dataset.encoder), "glance") or 0) > MAX_WIDTH
+
+
+def _first_width(encoder: Encoder, chunks: Iterable[RawChunk]) -> int:
+    for chunk in chunks:
+        levels = tuple(column.pruned().levels for column in encoder(chunk).block.categories)
+        return WorkingLayout(encoder.design.shape, levels, np.empty(0)).width
+    return 0
 
 
 def with_all_levels(method: Method[Summary], summaries: Mapping[Key, Summary]) -> WorkingLayout:

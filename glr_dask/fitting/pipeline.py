@@ -22,19 +22,20 @@ from glr_dask.fitting.dataset import Dataset, with_tally
 from glr_dask.fitting.head_start import HeadStart
 from glr_dask.fitting.learning import largest_levels, learn_terms, require_frozen
 from glr_dask.fitting.learning_from_sums import learn_from_sums
-from glr_dask.fitting.levels import encode_once, level_weights, with_all_levels
+from glr_dask.fitting.levels import encode_once, is_surely_wide, level_weights, with_all_levels
 from glr_dask.fitting.method import Method, Summary, UnsuitableError
 from glr_dask.fitting.options import Options
 from glr_dask.fitting.recency import weigh_by_age
 from glr_dask.fitting.splits import WHOLE, Split
 from glr_dask.fitting.statistics import Statistics
 from glr_dask.fitting.warm_start import WarmStart
+from glr_dask.fitting.wide_levels import WideLevels
 from glr_dask.matrix.layout import WorkingLayout, WorkingShape
 from glr_dask.models.model import Model
 from glr_dask.summaries.moments import Margins, Moments, SumMoments
 from glr_dask.summaries.questions import Answerer, Key, run
 
-_LONG_SOLVE = 1_000  # From this many coefficients, a solve is worth several BLAS threads.
+_LONG_SOLVE = 2_000  # From this many coefficients, a step's solve is worth several BLAS threads.
 _PLAIN = {Feature.PENALTY, Feature.BOUNDS, Feature.NORM_LIMITS, Feature.TARGETS}
 
 
@@ -59,6 +60,8 @@ def fit_model(dataset: Dataset, options: Options, split: Split, start: WarmStart
     *preferred, last = methods_for(dataset.design, options, features)
     if options.reference == "largest":  # A head start codes the terms before it has seen all rows.
         preferred = [method for method in preferred if not isinstance(method, HeadStart)]
+    if last.options.solver == "gradient" and preferred and is_surely_wide(dataset):
+        preferred = [method for method in preferred if isinstance(method, WideLevels)]
     for method in preferred:
         try:
             return _fit_by(method, dataset, split, start)
@@ -125,7 +128,8 @@ def _solve(
         method = replace(method, options=replace(options, reference=largest))
     terms = CoefficientIndex.of(design, layout, method.options.coding)
     # After a short solve, idle BLAS threads would spin, and take the cores from the next pass.
-    is_long = len(terms.names) >= _LONG_SOLVE and options.solver != "gradient"
+    least = _LONG_SOLVE if method.takes_steps else _LONG_SOLVE // 4
+    is_long = len(terms.names) >= least and options.solver != "gradient"
     with nullcontext() if is_long else tuned():
         model = run(split.fit(method, summaries, joint, terms, start), answer)
     if model.groups is not None:

@@ -33,16 +33,24 @@ class WorkingMatrix:
 
     @staticmethod
     def of(
-        block: DesignBlock, layout: WorkingLayout, centre: np.ndarray | None = None
+        block: DesignBlock,
+        layout: WorkingLayout,
+        centre: np.ndarray | None = None,
+        room: np.ndarray | None = None,
     ) -> WorkingMatrix:
-        """The working columns. `centre`, of shape (variables, rows), replaces the layout's."""
+        """The working columns. `centre`, of shape (variables, rows), replaces the layout's.
+
+        The dense ones are written into the flat array `room`, if there is one.
+        """
         shape = layout.shape
         centre = layout.centre[:, None] if centre is None else centre
         strips = block.numbers if shape.variables else ()
         # Keeping the input's memory order saves a transposition.
         by_row = bool(strips) and len(strips[0]) > 8 and strips[0].strides[0] < strips[0].strides[1]
         order = "F" if by_row and not (shape.products or shape.factors) else "C"
-        dense = np.empty((shape.n_dense, block.n_rows), order=order)  # type: ignore[call-overload]
+        size = shape.n_dense * block.n_rows
+        room = np.empty(size) if room is None else room[:size]
+        dense = room.reshape((shape.n_dense, block.n_rows), order=order)  # type: ignore[call-overload]
         dense[0] = 1.0
         start = 0
         for strip in strips:
@@ -203,18 +211,31 @@ def gram_of(
     return Gram(square) if levels is None else Gram(square, levels.cross, levels.pairs)
 
 
-def dense_tiles(block: DesignBlock, layout: WorkingLayout) -> Iterator[DesignBlock]:
+def matrices_of(
+    tiles: Iterable[DesignBlock], layout: WorkingLayout
+) -> Iterator[tuple[DesignBlock, WorkingMatrix]]:
+    """Each tile with its matrix, which the next overwrites: fresh memory is slow to touch."""
+    room = np.empty(0)
+    for tile in tiles:
+        if len(room) < layout.shape.n_dense * tile.n_rows:
+            room = np.empty(layout.shape.n_dense * tile.n_rows)
+        yield tile, WorkingMatrix.of(tile, layout, room=room)
+
+
+def dense_tiles(block: DesignBlock, layout: WorkingLayout, least: int = 0) -> Iterator[DesignBlock]:
     """Pieces whose centred copy stays in the cache, unless cutting costs more than that saves."""
     if layout.shape.n_numeric > 100:
         return iter([block])
     # Each strip costs a call for each tile, so many strips need long tiles.
-    n_rows = max(2 * _TILE_CELLS // layout.shape.n_numeric, 256 * len(block.numbers))
-    return block.tiles(min(n_rows, 1 << 15))
+    n_rows = max(_TILE_CELLS // 2 // layout.shape.n_numeric, 4096, 256 * len(block.numbers))
+    return block.tiles(max(min(n_rows, 1 << 15), least))
 
 
 def cache_tiles(block: DesignBlock, layout: WorkingLayout) -> Iterator[DesignBlock]:
-    """The same, for sums that are made anew for each tile, and so must be small."""
-    return iter([block]) if layout.width > 100 else dense_tiles(block, layout)
+    """The same, for sums that are made anew for each tile, which its rows must outweigh."""
+    widths = [span.stop - span.start for span in layout.spans]
+    pairs = (sum(widths) ** 2 - sum(width**2 for width in widths)) // 2
+    return dense_tiles(block, layout, least=max(pairs // 6, 4 * layout.width))
 
 
 def _entries(matrix: sp.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -16,7 +16,7 @@ from glr_dask.losses.loss import Loss, RowLoss
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.gram import Gram
 from glr_dask.matrix.layout import WorkingLayout
-from glr_dask.matrix.working import WorkingMatrix, cache_tiles
+from glr_dask.matrix.working import WorkingMatrix, cache_tiles, matrices_of
 from glr_dask.summaries.questions import Key, Question
 
 _BATCH_CELLS = 1 << 20  # How many values of η to hold at once.
@@ -113,11 +113,13 @@ class Likelihood:
     def tiles(self, block: DesignBlock) -> Iterator[Rows]:
         """A block in pieces that stay small, however many classes there are."""
         n_rows = _BATCH_CELLS
+        if self.layout.width == 1:  # Spare the null model cutting up the features.
+            block = replace(block, numbers=(), sparse=None, categories=())
         if self.classes is not None and len(self.classes) > 2:  # Their sums are made for each tile.
             n_rows = max(_CLASS_CELLS // len(self.classes), 1_000, 4 * self.layout.width)
             n_rows = min(n_rows, 4 * _BATCH_CELLS // len(self.classes))
-        for tile in cache_tiles(block, self.layout):
-            yield from map(self.rows, tile.tiles(n_rows))
+        tiles = (tile for piece in cache_tiles(block, self.layout) for tile in piece.tiles(n_rows))
+        return (Rows(self, *each) for each in matrices_of(tiles, self.layout))
 
     def answer(
         self, probes: Sequence[Probe], block: DesignBlock, matrix: WorkingMatrix | None = None

@@ -11,7 +11,7 @@ from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.gram import Gram
 from glr_dask.matrix.layout import WorkingLayout, WorkingShape, dense
 from glr_dask.matrix.levels import union
-from glr_dask.matrix.working import WorkingMatrix, dense_tiles, gram_of
+from glr_dask.matrix.working import WorkingMatrix, dense_tiles, gram_of, matrices_of
 from glr_dask.summaries.questions import Question
 
 MAX_WIDTH = 6_000
@@ -59,8 +59,8 @@ class Moments:
     def of(block: DesignBlock, shape: WorkingShape, limit: int = MAX_WIDTH) -> Moments:
         layout = layout_of(block, shape)
         require_width(layout, limit)
-        tiles = dense_tiles(block, layout)
-        gram = gram_of(layout, ((WorkingMatrix.of(tile, layout), tile.weight) for tile in tiles))
+        tiles = matrices_of(dense_tiles(block, layout), layout)
+        gram = gram_of(layout, ((matrix, tile.weight) for tile, matrix in tiles))
         require_finite(np.diagonal(gram.square), shape)
         log_weight = 0.0 if block.weight is None else float(np.log(block.weight).sum())
         return Moments(layout, gram, block.n_rows, log_weight, limit)

@@ -17,7 +17,7 @@ from glr_dask.summaries.questions import Question
 
 MAX_CLASSES = 1_000
 
-_SAMPLE_CELLS = 4_000_000
+_SAMPLE_CELLS = 3_000_000
 
 
 @dataclass(frozen=True, eq=False)
