@@ -12,13 +12,12 @@ from glr_dask.design.encoding import Encoder, Tally
 from glr_dask.execution.passes import check_cluster, reduce
 from glr_dask.fitting.dataset import Dataset
 from glr_dask.fitting.method import Method, Summary
-from glr_dask.fitting.posing import XYMoments
 from glr_dask.matrix.layout import WorkingLayout
-from glr_dask.matrix.levels import positions, union
+from glr_dask.matrix.levels import union
 from glr_dask.matrix.working import with_final_codes
 from glr_dask.sources.source import RawChunk
 from glr_dask.summaries.group_moments import SharingLevels
-from glr_dask.summaries.moments import MAX_WIDTH, Moments
+from glr_dask.summaries.moments import MAX_WIDTH
 from glr_dask.summaries.questions import Key
 
 _GLANCE_BYTES, _GLANCE_ROWS = 8 << 20, 16_384
@@ -63,22 +62,3 @@ def encode_once(dataset: Dataset, layout: WorkingLayout) -> None:
     # A task's summary is as long as the model is wide, which should not outweigh its rows.
     fair = 2 * (dataset.tally or Tally()).n_rows // layout.width
     dataset.limit_summaries(1 << max(fair.bit_length() - 1, 1))
-
-
-def level_weights(joint: XYMoments, whole: WorkingLayout) -> list[np.ndarray]:
-    """The total weight of each level of each categorical, in one fold or in all rows."""
-    moments, own = joint.moments, joint.layout
-    weights = [np.zeros(len(levels)) for levels in whole.levels]
-    for f, (factor, span) in enumerate(zip(own.shape.factors, own.spans, strict=True)):
-        if isinstance(moments, Moments):
-            cells = moments.gram.cross[f][:, 0, 0]
-        else:
-            cells = moments.means[joint.x[span]][:: len(factor.monomials)] * moments.weight
-        table = cells.reshape(own.grid(factor))
-        for axis, c in enumerate(factor.categoricals):
-            sums = np.moveaxis(table, axis, 0).reshape(table.shape[axis], -1).sum(axis=1)
-            is_whole = len(sums) == len(weights[c])
-            weights[c][slice(None) if is_whole else positions(own.levels[c], whole.levels[c])] = (
-                sums
-            )
-    return weights

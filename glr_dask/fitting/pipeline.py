@@ -12,17 +12,17 @@ from glr_dask.design.coefficients import CoefficientIndex
 from glr_dask.design.encoding import Tally
 from glr_dask.design.levels import check_levels
 from glr_dask.errors import TooWideError
-from glr_dask.execution.summing import total
 from glr_dask.execution.tuning import tuned
 from glr_dask.fitting.choosing import methods_for
 from glr_dask.fitting.classes import balance_classes, require_classes
 from glr_dask.fitting.closed_form import ClosedForm
 from glr_dask.fitting.combinations import Feature, features_of, require_combination
 from glr_dask.fitting.dataset import Dataset, with_tally
+from glr_dask.fitting.describing import described, level_weights
 from glr_dask.fitting.head_start import HeadStart
 from glr_dask.fitting.learning import largest_levels, learn_terms, require_frozen
 from glr_dask.fitting.learning_from_sums import learn_from_sums
-from glr_dask.fitting.levels import encode_once, is_surely_wide, level_weights, with_all_levels
+from glr_dask.fitting.levels import encode_once, is_surely_wide, with_all_levels
 from glr_dask.fitting.method import Method, Summary, UnsuitableError
 from glr_dask.fitting.options import Options
 from glr_dask.fitting.recency import weigh_by_age
@@ -30,9 +30,9 @@ from glr_dask.fitting.splits import WHOLE, Split
 from glr_dask.fitting.statistics import Statistics
 from glr_dask.fitting.warm_start import WarmStart
 from glr_dask.fitting.wide_levels import WideLevels
-from glr_dask.matrix.layout import WorkingLayout, WorkingShape
+from glr_dask.matrix.layout import WorkingLayout
 from glr_dask.models.model import Model
-from glr_dask.summaries.moments import Margins, Moments, SumMoments
+from glr_dask.summaries.moments import Moments, SumMoments
 from glr_dask.summaries.questions import Answerer, Key, run
 
 _LONG_SOLVE = 2_000  # From this many coefficients, a step's solve is worth several BLAS threads.
@@ -124,7 +124,7 @@ def _solve(
     if design.roles.label is not None:
         require_classes(np.asarray(joint.levels[-1]), design.roles, options)
     if options.reference == "largest":
-        largest = largest_levels(design, layout.levels, _level_weights(method, summaries, layout))
+        largest = largest_levels(design, layout.levels, level_weights(method, summaries, layout))
         method = replace(method, options=replace(options, reference=largest))
     terms = CoefficientIndex.of(design, layout, method.options.coding)
     # After a short solve, idle BLAS threads would spin, and take the cores from the next pass.
@@ -132,41 +132,7 @@ def _solve(
     is_long = len(terms.names) >= least and options.solver != "gradient"
     with nullcontext() if is_long else tuned():
         model = run(split.fit(method, summaries, joint, terms, start), answer)
-    if model.groups is not None:
-        return model
-    if model.layout.levels and model.level_weights is None:
-        weights = _level_weights(method, summaries, layout)[: len(model.layout.levels)]
-        model = replace(model, level_weights=weights)
-    if model.layout.shape.variables and model.deviations is None:
-        model = replace(model, deviations=_deviations(method, summaries, model.layout))
-    return model
-
-
-def _level_weights(
-    method: Method[Summary], summaries: Mapping[Key, Summary], layout: WorkingLayout
-) -> tuple[np.ndarray, ...]:
-    parts = map(method.moments, summaries.values()) if layout.levels else ()
-    return tuple(total(level_weights(part, layout) for part in parts) or ())
-
-
-def _deviations(
-    method: Method[Summary], summaries: Mapping[Key, Summary], layout: WorkingLayout
-) -> np.ndarray:
-    """The standard deviation of each of the layout's variables."""
-    shape = WorkingShape(layout.shape.variables)
-    parts = (method.moments(summary).moments for summary in summaries.values())
-    return total(_margins_of(shape, part) for part in parts).deviations[1:]
-
-
-def _margins_of(shape: WorkingShape, part: Moments | Margins) -> Margins:
-    """Of some variables alone, so that no table of levels is touched."""
-    layout = part.layout.narrowed(shape)
-    columns = layout.columns_in(part.layout)
-    if isinstance(part, Margins):
-        return Margins(layout, part.means[columns], part.squares[columns], part.weight, part.n_rows)
-    sums, squares = part.gram.square[0, columns], part.gram.square[columns, columns]
-    means = np.r_[0.0, layout.centre] + sums / part.weight
-    return Margins(layout, means, squares - sums**2 / part.weight, part.weight, part.n_rows)
+    return described(model, method, summaries, layout)
 
 
 def gather_statistics(dataset: Dataset) -> Statistics:
