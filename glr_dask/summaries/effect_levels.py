@@ -20,6 +20,7 @@ from glr_dask.summaries.questions import (
     Question,
     Questions,
     Result,
+    Scoped,
     Solver,
     answer_questions,
 )
@@ -87,17 +88,9 @@ class EffectLevels:
 
 
 @dataclass(frozen=True, eq=False)
-class _Placed(Question[Answer | None]):
+class _Placed(Scoped[Answer | None]):
     question: Question[Answer]
     levels: EffectLevels
-
-    @property
-    def name(self) -> str:
-        return self.question.name
-
-    @property
-    def reason(self) -> str | None:
-        return self.question.reason
 
     @classmethod
     def answer_all(cls, questions: Sequence[Self], block: DesignBlock) -> list[Answer | None]:

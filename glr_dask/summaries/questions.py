@@ -134,7 +134,9 @@ def in_stage(stage: Stage, solver: Solver[Result]) -> Solver[Result]:
 
 
 @dataclass(frozen=True, eq=False)
-class _Scoped(Question[Answer]):
+class Scoped(Question[Answer]):
+    """Another `question`, put to a selection of each block's rows."""
+
     question: Question[Any]
 
     @property
@@ -147,7 +149,7 @@ class _Scoped(Question[Answer]):
 
 
 @dataclass(frozen=True, eq=False)
-class _InGroup(_Scoped[Answer | None]):
+class _InGroup(Scoped[Answer | None]):
     key: Key
 
     @classmethod
@@ -163,7 +165,7 @@ class _InGroup(_Scoped[Answer | None]):
 
 
 @dataclass(frozen=True, eq=False)
-class ForEachKey(_Scoped[dict[Key, Answer]]):
+class ForEachKey(Scoped[dict[Key, Answer]]):
     """A question that each fold or group answers for itself."""
 
     question: Question[Answer]
