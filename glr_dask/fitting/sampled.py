@@ -114,12 +114,13 @@ def fit_at(
 ) -> Fit:
     """There is a point, a loss and a bread for each output."""
     unknown = np.full(len(points), np.nan)
+    coefficients = np.concatenate([problem.coefficients(point) for point in points])
     return Fit(
         terms,
         problem,
         Likelihood(loss, problem.layout),
-        np.concatenate([problem.coefficients(point) for point in points]),
-        problem.basis.working(points),
+        coefficients,
+        problem.for_prediction(problem.basis.working(points), coefficients),
         deviance=2 * np.array(losses),
         null_deviance=unknown,
         pearson=unknown,
