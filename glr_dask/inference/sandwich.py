@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,13 +23,10 @@ class Sandwiches:
 def sandwiches(fit: Fit, question: ScoreQuestion) -> Solver[Sandwiches]:
     """From one pass."""
     problem, breads = fit.problem, fit.breads or []
-    if fit.likelihood.family.least_squares or fit.breads_are_final:
+    if _has_final_breads(fit):
         scores = yield from ask(question)
-    else:  # The solver's information is from one step before the final coefficients.
-        scores, sums = yield [
-            question,
-            Probe(fit.likelihood, fit.working_coefficients, Detail.FINAL),
-        ]
+    else:
+        scores, sums = yield [question, _final_probe(fit)]
         breads = [bread(problem, sums)]
     meat, project = scores.products(), (fit.score_basis or problem.basis).project
     outputs = range(len(meat.matrix))
@@ -40,3 +37,20 @@ def sandwiches(fit: Fit, question: ScoreQuestion) -> Solver[Sandwiches]:
     pairs = zip(breads, middles, strict=True)
     matrices = [outer.solve(outer.solve(middle).T) for outer, middle in pairs]
     return Sandwiches(matrices, meat.n_clusters)
+
+
+def with_final_breads(fit: Fit) -> Solver[Fit]:
+    """For a question that needs the breads itself. It may take a pass."""
+    if _has_final_breads(fit):
+        return fit
+    sums = yield from ask(_final_probe(fit))
+    return replace(fit, breads=[bread(fit.problem, sums)], breads_are_final=True)
+
+
+def _has_final_breads(fit: Fit) -> bool:
+    """Newton's information is from one step before the final coefficients."""
+    return fit.likelihood.family.least_squares or fit.breads_are_final
+
+
+def _final_probe(fit: Fit) -> Probe:
+    return Probe(fit.likelihood, fit.working_coefficients, Detail.FINAL)

@@ -10,7 +10,7 @@ import numpy as np
 from glr_dask.errors import DataError
 from glr_dask.inference.covariance import Counts, CovarianceEstimator, covariance_of
 from glr_dask.inference.fit import Fit
-from glr_dask.inference.sandwich import sandwiches
+from glr_dask.inference.sandwich import sandwiches, with_final_breads
 from glr_dask.models.model import Covariance
 from glr_dask.summaries.questions import Solver
 from glr_dask.summaries.scores import RowScores, SumScoreProducts
@@ -28,6 +28,7 @@ class HC2(CovarianceEstimator):
     def estimate(self, fit: Fit, counts: Counts) -> Solver[Covariance]:
         if fit.problem.n_outputs > 1:
             raise DataError(f'{self.cov_type} is not for three or more classes. Use "HC1" instead.')
+        fit = yield from with_final_breads(fit)  # 1 - leverage magnifies any error in them.
         assert fit.breads is not None
         root = fit.problem.basis.vectors @ fit.breads[0].root
         question = _SumInflatedProducts(fit.scorer, counts.frequency, root @ root.T, self.power)
