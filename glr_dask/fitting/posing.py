@@ -9,11 +9,14 @@ import numpy as np
 
 from glr_dask.design.coefficients import CoefficientIndex
 from glr_dask.design.design import Design
+from glr_dask.errors import DataError
 from glr_dask.fitting.options import Options
 from glr_dask.matrix.layout import WorkingLayout, submatrix
 from glr_dask.solvers.least_squares import Products
 from glr_dask.solvers.problem import Problem
 from glr_dask.summaries.moments import Margins, Moments
+
+_LOST_SHARE = 1e-10  # A level with less of the weight is lost in the rounding of the others' sums.
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,17 +76,27 @@ class XYMoments:
             deviations = self.margins.deviations[self.x[columns]]
             penalty = penalty.scaled(deviations, deviations**2)
         if isinstance(moments, Moments):
-            return Problem.from_gram(
-                self.layout, columns, penalty, self.products.uu, moments.n_rows
+            gram = self.products.uu
+            problem = Problem.from_gram(self.layout, columns, penalty, gram, moments.n_rows)
+        else:
+            means, deviations = moments.means[self.x], moments.deviations[self.x]
+            weight, n_rows = moments.weight, moments.n_rows
+            problem = Problem.from_margins(
+                self.layout, columns, penalty, means, deviations, weight, n_rows, aliased
             )
-        means, deviations = moments.means[self.x], moments.deviations[self.x]
-        return Problem.from_margins(
-            self.layout,
-            columns,
-            penalty,
-            means,
-            deviations,
-            moments.weight,
-            moments.n_rows,
-            aliased,
-        )
+        if not problem.kept.all():
+            self._require_weighty_references(terms, problem.kept)
+        return problem
+
+    def _require_weighty_references(self, terms: CoefficientIndex, kept: np.ndarray) -> None:
+        """Beside a reference of next to no weight, the other levels seem to sum to the constant."""
+        for factor, span in zip(self.layout.shape.factors, self.layout.spans, strict=True):
+            levels = np.arange(span.start, span.stop, len(factor.monomials))
+            shares = self.margins.means[self.x[np.setdiff1d(levels, terms.columns)]]
+            aliased = np.flatnonzero(~kept & np.isin(terms.columns, levels))
+            if len(aliased) and 0 < shares.sum() < _LOST_SHARE:
+                raise DataError(
+                    f"The reference level of {terms.names[aliased[-1]]!r} has only "
+                    f"{shares.sum():.1g} of the rows' weight, too little to measure the other "
+                    'levels against. Pass reference="largest", or name another reference level.'
+                )
