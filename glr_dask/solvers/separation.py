@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from glr_dask.losses import links
 from glr_dask.solvers.problem import Problem
 from glr_dask.solvers.rank import UNCENTRED_TOLERANCE, Inverse
 from glr_dask.summaries.derivatives import Detail
@@ -30,8 +31,10 @@ class Escape:
 def may_escape(problem: Problem) -> bool:
     """Whether some term has no penalty to stop it."""
     assert problem.likelihood is not None
-    has_loose_terms = problem.penalty.weightless[problem.intercept :].any()
-    return bool(has_loose_terms) and not problem.likelihood.family.least_squares
+    family = problem.likelihood.family
+    if family.least_squares or isinstance(family.link, links.Inverse):
+        return False  # Every target that they allow is fitted by a finite η.
+    return bool(problem.penalty.weightless[problem.intercept :].any())
 
 
 def is_far(problem: Problem, point: np.ndarray) -> bool:
