@@ -95,6 +95,15 @@ class Loss:
         return self
 
     @property
+    def steps_by_expectation(self) -> bool:
+        """Whether `row_loss` gives the expected curvature, since the observed can be negative."""
+        return False
+
+    def for_slow_steps(self) -> Loss:
+        """The same loss, with the curvature to step by once its usual one has proved slow."""
+        return self
+
+    @property
     def offset_power(self) -> float | None:
         """p, if an offset o is the same as dividing y by e^o and weighting by e^((2 - p) o)."""
         return None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from glr_dask.losses import links
@@ -49,6 +51,13 @@ class PowerVariance(Loss):
         curvature = (2 - p) * fitted + (p - 1) * observed if p < 2 else fitted
         return RowLoss(loss, fitted - observed, curvature)
 
+    @property
+    def steps_by_expectation(self) -> bool:
+        return self.link == links.LOG and not 1 <= self.p <= 2
+
+    def for_slow_steps(self) -> Loss:
+        return _Observed(self.link, self.p) if self.steps_by_expectation else self
+
     def _half_deviance(self, y: np.ndarray, mean: np.ndarray) -> np.ndarray:
         p = self.p
         if p == 2:
@@ -73,3 +82,18 @@ class PowerVariance(Loss):
         if self.link == links.LOG:
             return np.exp((2 - self.p) * eta)
         return self.link.slope(eta) ** 2 / self.link.mean(eta) ** self.p
+
+
+@dataclass(frozen=True)
+class _Observed(PowerVariance):
+    """Steps by the second derivative, held above a share of its mean since it can be negative."""
+
+    power: float
+
+    @property
+    def p(self) -> float:
+        return self.power
+
+    def row_loss(self, y: np.ndarray, eta: np.ndarray) -> RowLoss:
+        loss, slope, expected = super().row_loss(y, eta)
+        return RowLoss(loss, slope, np.maximum(expected + (1 - self.p) * slope, expected / 10))

@@ -9,6 +9,7 @@ import numpy as np
 from glr_dask.errors import DataError
 from glr_dask.solvers.absorbing import Demeaned, demean, largest_effect
 from glr_dask.solvers.active_set import DenseCurvature, minimise
+from glr_dask.solvers.hurrying import PATIENCE, for_slow_steps
 from glr_dask.solvers.problem import Problem
 from glr_dask.summaries.effect_levels import ByLevel, EffectLevels
 from glr_dask.summaries.effect_steps import Curvature, EffectDerivatives, ProbeEffects
@@ -116,7 +117,7 @@ class AbsorbedNewton:
             bold = _by_rates(step, sums, weights) if is_rate else step
             move, previous = Move(place, self._objective(place, sums), step, bold), step.size
             del sums, left  # They are as large as those that the next pass is about to make.
-            place, sums = yield from self._search(move)
+            place, sums = yield from self._search(move, is_slow=iteration >= PATIENCE)
             iteration, is_stuck = iteration + 1, place is move.place
 
     def _damped_weights(self, sums: EffectDerivatives) -> ByLevel:
@@ -166,12 +167,15 @@ class AbsorbedNewton:
             "on this data. Check the offset and the bounds, or use another link."
         )
 
-    def _search(self, move: Move) -> Solver[tuple[Place, EffectDerivatives]]:
+    def _search(self, move: Move, is_slow: bool) -> Solver[tuple[Place, EffectDerivatives]]:
         """Shorten a step until the objective falls, or else stay. Each trial is a pass."""
         highest = move.objective + 1e-12 * abs(move.objective)
         for length in _LENGTHS:
             trial = self._moved(move.place, move.bold if length == 1 else move.step, length)
-            found = yield from probe(self.levels, trial.scorer)
+            scorer = trial.scorer
+            if is_slow:
+                scorer = replace(scorer, likelihood=for_slow_steps(scorer.likelihood))
+            found = yield from probe(self.levels, scorer)
             is_local = move.step.size < _LOCAL and found.is_finite
             if is_local or self._objective(trial, found) <= highest:
                 return trial, found

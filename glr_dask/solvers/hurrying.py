@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from collections import deque
+from dataclasses import replace
 
 import numpy as np
 
 from glr_dask.solvers.problem import Problem
+from glr_dask.summaries.derivatives import Likelihood
+
+PATIENCE = 8
+"""After so many steps, a loss that steps by its expected curvature changes to the observed one."""
 
 _STRETCH = 4.0
 _MEMORY = 6
 _LOCAL = 0.1  # Steps this short are nearly linear in the distance to the optimum.
+
+
+def for_slow_steps(likelihood: Likelihood) -> Likelihood:
+    family = likelihood.family.for_slow_steps()
+    return likelihood if family is likelihood.family else replace(likelihood, family=family)
 
 
 class Hurry:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from glr_dask.losses import links
 from glr_dask.solvers.problem import Problem
 from glr_dask.summaries.derivatives import Derivatives, Detail
 from glr_dask.summaries.questions import Solver, ask
@@ -65,7 +66,9 @@ class Line:
             if rise < 1e-6 * self.scale and self._ahead(start, found) > -length * decrease / 2:
                 return found
             parabola = length * decrease / (2 * (rise + length * decrease))
-            length *= float(np.clip(np.nan_to_num(parabola), 0.1, 0.5))
+            # A step past a link's pole says nothing of how far off that is: halve it at first.
+            least = 0.5 if _has_pole(problem) and length > 0.1 else 0.1
+            length *= float(np.clip(np.nan_to_num(parabola), least, 0.5))
             if rise > 1e6 * self.scale:  # Such a step can be astronomically long: come right back.
                 length = min(length, 4 / problem.size(step))
             elif length < 1e-3 and length * decrease < _ROUNDING * self.scale:
@@ -80,3 +83,8 @@ class Line:
     def _ahead(self, start: Position, end: Position) -> float:
         """How fast the objective still falls at the end of a move."""
         return promised_decrease(self.problem, start.point, end.point - start.point, end.slope)
+
+
+def _has_pole(problem: Problem) -> bool:
+    assert problem.likelihood is not None
+    return isinstance(problem.likelihood.family.link, links.Inverse)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, cast
 
 import numpy as np
 
 from glr_dask.solvers.active_set import NOISE, DenseCurvature
-from glr_dask.solvers.hurrying import Hurry
+from glr_dask.solvers.hurrying import PATIENCE, Hurry, for_slow_steps
 from glr_dask.solvers.linesearch import Line, Position, promised_decrease, visit
 from glr_dask.solvers.problem import Problem, Solution
 from glr_dask.solvers.quadratic import Proposal, Quadratic, SquareQuadratic
+from glr_dask.solvers.rank import Inverse
 from glr_dask.solvers.separation import Escape, ask_for_escapes, find_escape, is_far, may_escape
 from glr_dask.summaries.derivatives import Derivatives, Detail
 from glr_dask.summaries.escapes import FindEscapes, Remaining
@@ -21,6 +22,8 @@ _NEAR = 1e-2  # After a step this small, the next pass is likely to be the last.
 _LEAP_GAIN = 5.0  # A corrected step lands as near as a plain one this many times shorter.
 _ROUGH_STEPS = 3  # A fit that takes longer may be ill-conditioned, and gets float64 curvature.
 _MAX_IDLE = 30  # So many steps in a row with no gain will not lead to an optimum.
+_FAINT = 1e-6  # Along a direction with this share of the curvature, a true slope looks like noise.
+_LOST = 1e-12  # With this share, even the steps are mostly rounding.
 
 _Findings = tuple[Position | None, Position | None, Remaining | None]
 
@@ -100,9 +103,9 @@ class _Descent:
         return abs(self.here.objective) + self.mean_curvature * self.problem.unit**2
 
     def run(self) -> Solver[Solution]:
-        newton, problem, idle = self.newton, self.problem, 0
+        newton, idle = self.newton, 0
         for iteration in range(1, newton.max_iter + 1):
-            here = self.here
+            problem, here = self.problem, self.here
             if self.detail is not Detail.NONE:
                 self.mean_curvature = _total_curvature(here.sums) / problem.weight
                 quadratic = newton.quadratic(problem, here.sums, self.scale)
@@ -121,8 +124,12 @@ class _Descent:
             if escape is not None:
                 done = done or self._has_escaped(proposal.step, escape)
             if done and (self.detail is Detail.FINAL or not newton.inference):
-                return self._solution(proposal.step, escape, iteration)
+                solution = self._solution(proposal.step, escape, iteration)
+                is_blind = escape is None and self._has_faint_direction(quadratic, _LOST)
+                return replace(solution, converged=not is_blind)
 
+            if iteration == PATIENCE:
+                self._change_curvature()
             expected = size / _LEAP_GAIN if proposal.step is leap else size
             self.detail = newton.next_detail(self.detail, iteration, expected, stalling)
             if not (size and (yield from self._advance(proposal))):
@@ -141,7 +148,26 @@ class _Descent:
         here, limits = self.here, self.problem.limits
         parts = np.sqrt(self.scale) + np.linalg.norm(quadratic.scale * here.point)
         noise = NOISE / 10 * (quadratic.scale * parts + limits.l1)
-        return bool((np.abs(limits.steepest(here.point, here.slope)) <= noise).all())
+        is_noise = bool((np.abs(limits.steepest(here.point, here.slope)) <= noise).all())
+        return is_noise and not self._has_faint_direction(quadratic, _FAINT)
+
+    def _has_faint_direction(self, quadratic: Quadratic, share: float) -> bool:
+        """Whether the rows' uneven curvature leaves a term less than a `share` of its own.
+
+        Under a curvature such as μ², rows of small means drown in the rounding of the others.
+        """
+        problem, free = self.problem, self.problem.penalty.absent
+        assert problem.likelihood is not None
+        if not problem.likelihood.family.steps_by_expectation:
+            return False
+        if problem.gram is None or not isinstance(quadratic, SquareQuadratic):
+            return False
+        gram, curvature = (
+            m[np.ix_(free, free)] for m in (problem.gram, quadratic.curvature.matrix)
+        )
+        distinct = Inverse.of(gram, 1e3 * share * np.diagonal(gram)).independent
+        felt = Inverse.of(curvature, share * np.diagonal(curvature)).independent
+        return bool((distinct & ~felt).any())
 
     def _has_escaped(self, step: np.ndarray, escape: Escape) -> bool:
         """Whether the escaping rows count for nothing, and the others have come to rest."""
@@ -173,6 +199,13 @@ class _Descent:
         return find_escape(self.problem, self.remaining, self.last_step, step)
 
     # Moving.
+
+    def _change_curvature(self) -> None:
+        assert self.problem.likelihood is not None
+        likelihood = for_slow_steps(self.problem.likelihood)
+        if likelihood is not self.problem.likelihood:
+            self.problem = replace(self.problem, likelihood=likelihood)
+            self.hurry = Hurry(self.problem)
 
     def _is_believable(self, corrected: np.ndarray, step: np.ndarray) -> bool:
         """Only a small correction is believed, and only if the step still descends."""
