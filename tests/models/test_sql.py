@@ -271,3 +271,12 @@ def test_the_command_line_prints_the_query(tmp_path):
     model = fitted(glr.LinearRegression(**ABC), "y").save(tmp_path / "model.json")
     arguments = ["show", str(tmp_path / "model.json"), "--sql", "sales", "--dialect", "sqlite"]
     assert CliRunner().invoke(main, arguments).stdout == model.to_sql("sales", "sqlite") + "\n"
+
+
+@pytest.mark.parametrize("features", [["a", "c"], ["a", "Prediction"]])
+def test_an_earlier_prediction_is_replaced_in_duckdb(features):
+    rows = TRAIN[["id", "a", "c", "y"]].assign(Prediction=TRAIN.b)
+    model = glr.LinearRegression(features=features).fit(rows, "y")
+    found = run(model, rows, "duckdb")
+    assert list(found) == ["id", "a", "c", "y", "prediction"]
+    assert_allclose(found["prediction"], model.predict(rows))

@@ -109,6 +109,8 @@ class Query:
             tables = self._tables
             outputs = {name: self._subquery(sql) for name, sql in outputs.items()}
         names = [name.replace("\0", r"\x00") for name in outputs]  # No statement may hold one.
+        if self.dialect == "duckdb":  # It alone can leave out a column that may not be there.
+            own = _all_but([*used, *names])
         pairs = zip(outputs.values(), names, strict=True)
         columns = [exp.alias_(sql, name, quoted=True, copy=False) for sql, name in pairs]
         query = exp.Select(expressions=[own, *columns]).from_(_aliased(rows, _ROWS), copy=False)
@@ -161,6 +163,13 @@ _EXCEPT = next(key for key in exp.Star.arg_types if key.startswith("except"))
 
 def _everything(table: str) -> Sql:
     return exp.Column(this=exp.Star(), table=exp.to_identifier(table))
+
+
+def _all_but(names: Sequence[str]) -> Sql:
+    name = exp.to_identifier("_glr_name")
+    hidden = [exp.Lower(this=constant(each)) for each in names]
+    is_kept = exp.not_(exp.In(this=exp.Lower(this=name.copy()), expressions=hidden))
+    return exp.Columns(this=exp.Lambda(this=is_kept, expressions=[name], colon=True))
 
 
 def _is_own(sql: Sql) -> bool:
