@@ -72,7 +72,19 @@ class Recipe:
     def key(self, piece: FilePiece) -> str:
         """With the file's own Hive keys, and what is left of the filter for its rows."""
         rule = [[(c.column, c.operator, c.value) for c in each] for each in piece.rule]
-        return digest([self._shared, _CODEC.encode([rule, piece.file.keys])])
+        own = _CODEC.encode([rule, piece.file.keys])
+        return digest([self._shared, own, *self._stored_names(piece)])
+
+    def _stored_names(self, piece: FilePiece) -> list[str]:
+        """Where a table keeps the columns in use. Its other columns may change freely."""
+        if (names := piece.file.view.names) is None:
+            return []
+        used = self._used | {loose(test.column) for each in piece.rule for test in each}
+        return sorted(repr(pair) for pair in names.items() if loose(pair[1]) in used)
+
+    @cached_property
+    def _used(self) -> set[str]:
+        return set(map(loose, self.encoder.design.request().columns))
 
 
 def start_key(encoder: Encoder, folders: list[str]) -> str:

@@ -46,7 +46,7 @@ class View:
 
     `names` gives today's name of each column, by its stored name or its field id. A row counts if
     it is in the `row_groups`, is not among the positions `deleted`, and meets the `predicate` on
-    the columns `tested`. `version` changes whenever the view does.
+    the columns `tested`. `version` changes whenever the rows that count do.
     """
 
     names: Mapping[str | int, str] | None = None

@@ -116,7 +116,7 @@ def _view(table: DeltaTable) -> View:
         return View()
     stored = {f["metadata"]["delta.columnMapping.physicalName"]: f["name"] for f in fields}
     ids = {f["metadata"]["delta.columnMapping.id"]: f["name"] for f in fields if mode == "id"}
-    return View(stored | ids, version=tuple(sorted(stored.items())))
+    return View(stored | ids, version=(mode,))
 
 
 @dataclass(frozen=True, repr=False)

@@ -111,7 +111,9 @@ def test_deletion_vectors_and_renamed_columns(tmp_path, mode):
     commit(path, 1, {"remove": add(path, "west")["add"]}, add(path, "west", [0, 7, 8]))
     live = ROWS.drop(ROWS.index[ROWS["c"] == "west"][[0, 7, 8]])
     assert files_read(path, live, store) == 1
-    commit(path, 2, metadata(mode, a="b", b="a", c="c", y="y"))
+    commit(path, 2, metadata(mode, a="a", b="b", c="c", y="y", new="n"))
+    assert files_read(path, live, store) == 0
+    commit(path, 3, metadata(mode, a="b", b="a", c="c", y="y"))
     swapped = live.assign(a=live["b"], b=live["a"])
     files_read(path, swapped, store)
     assert_like(DeltaTable(path), swapped, ordered=False)
