@@ -62,6 +62,18 @@ def replace_file(files: FileSystem, path: str, content: bytes, kind: FileKind) -
             files.call("rm_file", leftover)
 
 
+def read_file(files: FileSystem, path: str) -> bytes:
+    """Its content, even if a write is between its two renames, or was killed there."""
+    try:
+        return files.call("cat_file", path)
+    except FileNotFoundError:
+        if files.is_local or not can_rename(files):
+            raise
+    with suppress(FileNotFoundError):
+        return files.call("cat_file", _set_aside(path))
+    return files.call("cat_file", path)  # The write may have ended meanwhile.
+
+
 def is_abandoned(path: str) -> bool:
     """Whether unfinished local work is so old that its job must have been killed."""
     return time.time() - os.path.getmtime(path) > _ABANDONED_SECONDS
@@ -98,6 +110,11 @@ def name_digest(path: str) -> str:
 
 def _temporary_beside(path: str) -> str:
     return posixpath.join(posixpath.dirname(path), f".glr-{name_digest(path)}{uuid4().hex[8:]}.tmp")
+
+
+def _set_aside(path: str) -> str:
+    """The one temporary name that only ever holds a whole file: the one that is being replaced."""
+    return posixpath.join(posixpath.dirname(path), f".glr-{name_digest(path):0<32}.tmp")
 
 
 def _temporaries_of(files: FileSystem, path: str) -> list[str]:
@@ -146,7 +163,9 @@ def _write_and_rename(files: FileSystem, path: str, content: bytes) -> None:
 
 
 def _swap(files: FileSystem, new: str, path: str) -> None:
-    previous = _temporary_beside(path)
+    previous = _set_aside(path)
+    if files.call("exists", previous):  # Of a write that was killed after its second rename.
+        files.call("rm_file", previous)
     files.call("mv", path, previous)
     try:
         files.call("mv", new, path)

@@ -12,9 +12,12 @@ from glob import has_magic
 from pathlib import Path
 from urllib.parse import unquote
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 from fsspec.utils import glob_translate
 
 from glr_dask.errors import OverlapError, listing
+from glr_dask.sources.columns import Kind, kind_of
 from glr_dask.sources.files.filesystem import FileSystem
 from glr_dask.storage.moving import names_in
 from glr_dask.storage.staging import FORMAT, MARKER, PART, STAGING, Replacement
@@ -58,7 +61,7 @@ class Destination:
                     "Choose a folder outside it."
                 )
 
-    def replacement(self, parts: Sequence[str] = ()) -> Replacement:
+    def replacement(self, schema: pa.Schema, parts: Sequence[str] = ()) -> Replacement:
         """What becomes of the earlier output when these parts arrive, if they may."""
         names = self._own_names()
         earlier = list(filter(PART.fullmatch, names))
@@ -77,7 +80,26 @@ class Destination:
         retired = [name for name in earlier if posixpath.dirname(name) in written]
         if retired and not self.overwrite:
             self._refuse_earlier(f" for {listing(sorted(set(map(posixpath.dirname, retired))), 3)}")
-        return Replacement(retired, kept=sorted(set(earlier) - set(retired)))
+        kept = sorted(set(earlier) - set(retired))
+        if kept and (parts or not self.overwrite):  # Until then, all may yet be replaced.
+            with suppress(FileNotFoundError):  # Another job may be publishing.
+                self._require_columns_of(kept[0], schema)
+        return Replacement(retired, kept)
+
+    def _require_columns_of(self, part: str, schema: pa.Schema) -> None:
+        """Readers take a dataset's columns from one part, and would omit those that it lacks."""
+        with self.files.call("open", f"{self.path}/{part}", "rb") as opened:
+            theirs = {field.name: kind_of(field.type) for field in pq.read_schema(opened)}
+        ours = {field.name: kind_of(field.type) for field in schema if field.name not in self.keys}
+        differing = sorted(ours.keys() ^ theirs.keys()) or [
+            name for name in ours if len({ours[name], theirs[name]} - {Kind.EMPTY}) > 1
+        ]
+        if differing:
+            raise FileExistsError(
+                f"{self.url} holds partitions that would stay, such as {posixpath.dirname(part)}, "
+                f"whose columns differ from this run's in {listing(differing)}. Keep the same "
+                "columns, or replace all the partitions, or choose another destination."
+            )
 
     def _refuse_earlier(self, where: str) -> None:
         raise FileExistsError(

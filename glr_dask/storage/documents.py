@@ -18,7 +18,7 @@ import numpy as np
 from glr_dask.errors import DataError
 from glr_dask.sources.files.filesystem import FileSystem
 from glr_dask.storage import schema, version1
-from glr_dask.storage.atomic import FileKind, replace_file
+from glr_dask.storage.atomic import FileKind, read_file, replace_file
 from glr_dask.storage.codec import DAMAGE, Codec, Json, UnknownKindError
 from glr_dask.storage.packing import Members
 from glr_dask.version import __version__
@@ -62,7 +62,7 @@ def _checksum(content: Json) -> str:
 @contextmanager
 def _opening(kind: str, path: Path, options: Options) -> Iterator[tuple[bytes, str]]:
     files = FileSystem(path, options)
-    content, url = files.call("cat_file", files.root), files.url(files.root)
+    content, url = read_file(files, files.root), files.url(files.root)
     try:
         yield content, url
     except DataError:

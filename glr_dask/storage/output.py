@@ -59,7 +59,7 @@ def write_predictions(scores: Scores, destination: Destination, progress: bool |
     destination.refuse_overlap(scores.source.locations())
     staging = Staging.of(destination.files, destination.path)
     staging.recover()
-    destination.replacement()  # If it will be refused, better now.
+    destination.replacement(scores.schema)  # If it will be refused, better now.
     plan = scores.source.plan(scores.request)
     check_cluster(plan)
     parts = [replace(p, read=partial(_numbered, i, p.read)) for i, p in enumerate(plan.parts)]
@@ -72,7 +72,9 @@ def write_predictions(scores: Scores, destination: Destination, progress: bool |
                 f"There are no rows to score, so {destination.url} is left as it was. Check the "
                 "path and the filter."
             )
-        staging.publish(written.parts, partial(destination.replacement, written.parts))
+        staging.publish(
+            written.parts, partial(destination.replacement, scores.schema, written.parts)
+        )
     return written
 
 

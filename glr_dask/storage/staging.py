@@ -31,6 +31,7 @@ PART = re.compile(r"(?:[^/=]+=[^/]*/)*part-\d+-\d+-glr[0-9a-f]{16}\.parquet")
 _STARTED, _CLAIM, _PLAN = "started", "claim", "plan"
 _UNFINISHED = ".tmp"  # Keeps a glob for Parquet files out of a staging folder.
 _PATIENCE_SECONDS = 2.0  # A run that moves nothing for this long has lost its turn,
+_REMOTE_PATIENCE = 15  # or so many times as long where a request may be slow or be retried,
 _SLOWEST_COPY = 2e6  # with time added for one copy at so many bytes a second.
 
 
@@ -175,12 +176,13 @@ class Staging:
     def _outwait(self) -> None:
         """Wait until this run gives up its claim. If it stands still, take the claim from it."""
         seen, since = None, 0.0
+        patience = _PATIENCE_SECONDS * (1 if self.files.is_local else _REMOTE_PATIENCE)
         while self._has(_CLAIM):
             sizes = names_in(self.files, self.path())
             copying = 0 if can_rename(self.files) else max(sizes.values(), default=0)
             if sizes != seen:
                 seen, since = sizes, time.monotonic()
-            elif time.monotonic() - since > _PATIENCE_SECONDS + copying / _SLOWEST_COPY:
+            elif time.monotonic() - since > patience + copying / _SLOWEST_COPY:
                 self._drop(_CLAIM)
             time.sleep(_PATIENCE_SECONDS / 20)
 

@@ -10,8 +10,10 @@ from fsspec.asyn import AsyncFileSystem
 from fsspec.implementations.arrow import ArrowFSWrapper
 from pyarrow.fs import LocalFileSystem
 
+import glr_dask as glr
 from glr_dask.sources.files.filesystem import FileSystem
 from glr_dask.storage.atomic import FileKind, _temporary_beside, can_rename, replace_file
+from tests.helpers import sample_frame
 
 NOTE = FileKind("a note", lambda head: head.startswith(b"note"))
 
@@ -105,3 +107,27 @@ def test_a_write_that_is_overtaken_still_ends_well(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", other_job)
     replace_file(files, files.root, b"note 1", NOTE)
     assert held(files) == [b"note 1"]
+
+
+@pytest.mark.parametrize(("last", "survivor"), [(2, "a"), (3, "b")])
+def test_a_model_outlives_a_kill_after_either_rename(tmp_path, monkeypatch, last, survivor):
+    def call(files, method, *arguments, **options):
+        if made.count("mv") == last:  # The first is the rename that does nothing.
+            raise KeyboardInterrupt
+        made.append(method)
+        return real(files, method, *arguments, **options)
+
+    url, made, real = f"reluctant://{tmp_path}/model.json", [], FileSystem.call
+    models = {
+        name: glr.LinearRegression(features=[name]).fit(sample_frame(20), "y") for name in "ab"
+    }
+    models["a"].save(url)
+    with monkeypatch.context() as patch:
+        patch.setattr(FileSystem, "call", call)
+        with pytest.raises(KeyboardInterrupt):
+            models["b"].save(url)
+    assert glr.load(url).coef_ == models[survivor].coef_
+    for model in models.values():
+        model.save(url)
+        assert glr.load(url).coef_ == model.coef_
+        assert os.listdir(tmp_path) == ["model.json"]

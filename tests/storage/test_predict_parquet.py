@@ -341,3 +341,15 @@ def test_overwriting_keeps_the_folder_private(model, data, tmp_path, monkeypatch
     model.predict_parquet(data, ".", overwrite=True)
     assert (tmp_path / "scored").stat().st_mode & 0o777 == 0o700
     assert not list(tmp_path.glob("_glr*"))
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_partitions_that_stay_must_have_the_same_columns(model, frame, destination, overwrite):
+    model.predict_parquet(frame.assign(day=1), destination, "id", partition_by="day")
+    before, rows = contents(destination), frame.assign(day=2)
+    for data, keep in [(rows, ["id", "a"]), (rows, []), (rows.assign(id="text"), ["id"])]:
+        with pytest.raises(FileExistsError, match="day=1, whose columns differ"):
+            model.predict_parquet(data, destination, keep, overwrite, partition_by="day")
+        assert contents(destination) == before
+    model.predict_parquet(frame.assign(day=1), destination, "a", True, partition_by="day")
+    assert contents(destination) != before

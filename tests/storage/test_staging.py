@@ -7,6 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
+from types import SimpleNamespace
 from uuid import uuid4
 
 import fsspec
@@ -220,3 +221,19 @@ def test_a_copy_that_lands_after_the_next_job_is_taken_back(tmp_path, monkeypatc
     assert (place.published(), place.leftovers()) == ("other", [])
     listed = json.loads(place.files.cat_file(f"{place.root}/_SUCCESS"))["files"]
     assert [f"{place.root}/{name}" for name in listed] == place.files.glob(f"{place.root}/**/part*")
+
+
+def test_a_slow_request_does_not_cost_a_job_its_turn(tmp_path, monkeypatch):
+    def sleep(seconds):
+        clock.now += seconds
+        if clock.now > 20:
+            held.append(slow._has("claim"))
+            slow._drop("claim")
+
+    files, held = FileSystem(f"memory://{tmp_path}/scored"), []
+    slow = staging.Staging.of(files, files.root)
+    clock = SimpleNamespace(now=0.0, sleep=sleep, monotonic=lambda: clock.now)
+    monkeypatch.setattr(staging, "time", clock)
+    slow._claim()
+    with staging.Staging.of(files, files.root)._turn():
+        assert held == [True]
