@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from glob import has_magic
 from itertools import compress
@@ -20,6 +20,7 @@ from glr_dask.sources.files.folders import Folders, ancestors, is_hidden
 from glr_dask.sources.files.formats import UNREAD, format_named
 from glr_dask.sources.files.hive import KeyType, key_types, keys_of_folder
 from glr_dask.sources.files.leftovers import TableKind, leftovers, refuse_table, table_at
+from glr_dask.sources.files.notes import has_rows_like
 from glr_dask.sources.files.stamps import Stamp
 
 _NOTE = re.compile(
@@ -129,22 +130,26 @@ def _data_files(root: Root, dead: set[str], options: TextOptions | None) -> Iter
     files = root.folders.files
     if root.table is not None:
         raise refuse_table(root.folders, root.base, root.table)
-    data, stray = ({*root.found}, set()) if root.is_file else _sort_out(root)
+    keys = cache(lambda folder: keys_of_folder(folder, root.base))
+    settings = options or TextOptions()
+
+    def file_at(path: str) -> File:
+        folder, _, name = path.rpartition("/")
+        kind = format_named(name) or ("Parquet" if options is None else "CSV")
+        return File(files, path, root.found[path], keys(folder), kind, settings)
+
+    data, stray = ({*root.found}, set()) if root.is_file else _sort_out(root, file_at)
     if not data:
         raise DataError(
             f"There are no Parquet files at {files.url(root.base)}, nor CSV or JSON Lines, or none "
             "that the pattern matches. Check the path."
         )
-    keys = cache(lambda folder: keys_of_folder(folder, root.base))
-    settings = options or TextOptions()
-    for path, stamp in root.found.items():
+    for path in root.found:
         if (path in data or path in stray) and path not in dead:
-            folder, _, name = path.rpartition("/")
-            kind = format_named(name) or ("Parquet" if options is None else "CSV")
-            yield File(files, path, stamp, keys(folder), kind if path in data else UNREAD, settings)
+            yield file_at(path) if path in data else replace(file_at(path), format=UNREAD)
 
 
-def _sort_out(root: Root) -> tuple[set[str], set[str]]:
+def _sort_out(root: Root, file_at: Callable[[str], File]) -> tuple[set[str], set[str]]:
     """The files that are data, and those that are all there is in a partition, yet are no data."""
     names = {path: path.rpartition("/")[2] for path in root.found}
     others = {path for path, name in names.items() if not _NOTE.fullmatch(name)}
@@ -153,6 +158,7 @@ def _sort_out(root: Root) -> tuple[set[str], set[str]]:
     verdicts = root.folders.files.each(partial(_has_json_lines, root), asked)
     doubtful.difference_update(compress(asked, verdicts))
     doubtful -= _in_series(doubtful, others - doubtful)
+    doubtful -= _with_rows(root, doubtful, others - doubtful, file_at)
     data = others - doubtful or doubtful
     homes = {path.rpartition("/")[0] for path in data}
     filled = {folder for home in homes for folder in ancestors(home)} | {root.base}
@@ -169,14 +175,39 @@ def _sort_out(root: Root) -> tuple[set[str], set[str]]:
 
 def _in_series(doubtful: set[str], data: set[str]) -> set[str]:
     """Those named as data is but for the numbers. One with a data file's own name describes it."""
-
-    def stem(path: str) -> str:
-        folder, _, name = path.rpartition("/")
-        return f"{folder}/{name.partition('.')[0]}"
-
-    stems = set(map(stem, data)) if doubtful else set()
+    stems = set(map(_stem, data)) if doubtful else set()
     series = {re.sub(r"\d+", "0", each) for each in stems}
-    return {p for p in doubtful if stem(p) not in stems and re.sub(r"\d+", "0", stem(p)) in series}
+    others = (path for path in doubtful if _stem(path) not in stems)
+    return {path for path in others if re.sub(r"\d+", "0", _stem(path)) in series}
+
+
+def _stem(path: str) -> str:
+    folder, _, name = path.rpartition("/")
+    return f"{folder}/{name.partition('.')[0]}"
+
+
+def _with_rows(
+    root: Root, doubtful: set[str], data: set[str], file_at: Callable[[str], File]
+) -> set[str]:
+    """Those with the columns of the largest data file beside them, or else of any folder."""
+    if not (doubtful and data):
+        return set()
+    by_size = sorted(data, key=lambda path: (root.found[path].size, path))
+    largest = {posixpath.dirname(path): path for path in by_size}
+
+    def has_rows(path: str) -> bool:
+        neighbour = largest.get(posixpath.dirname(path), by_size[-1])
+        return has_rows_like(file_at(path), file_at(neighbour))
+
+    asked = sorted(path for path in doubtful if root.found[path].size)
+    found = set(compress(asked, root.folders.files.each(has_rows, asked)))
+    stems = set(map(_stem, data))
+    if copies := [path for path in found if _stem(path) in stems]:
+        raise DataError(
+            f"{root.folders.files.url(min(copies))} has the name and the columns of a data file "
+            "beside it, so it may be a copy. If so, start its name with _. If not, rename it."
+        )
+    return found
 
 
 def _has_json_lines(root: Root, path: str) -> bool:

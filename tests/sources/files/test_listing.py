@@ -215,3 +215,30 @@ def test_a_kept_key_has_one_type_whatever_tonights_folder(tmp_path):
         model.predict_parquet(path.parent, tmp_path / str(i), keep="k")
         kept = pq.read_table(tmp_path / str(i))["k"]
         assert (kept.type, kept[0].as_py()) == ("string", None if "HIVE" in name else name)
+
+
+def test_rows_are_told_from_notes_by_their_columns(tmp_path):
+    put(tmp_path / "sales.parquet", FRAME)
+    put(tmp_path / "notes.txt", "Sales, by day\nAsk Ann, or Bob\n")
+    put(tmp_path / "columns.txt", FRAME[:0].to_csv(index=False))
+    put(tmp_path / "types.json", json.dumps(dict.fromkeys(FRAME, "double")))
+    put(tmp_path / "settings.json", '{"y": 1, "seed": 3}')
+    assert n_rows(tmp_path) == len(FRAME)
+    put(tmp_path / "late.txt", FRAME[:5].to_csv(sep="\t", index=False))
+    put(tmp_path / "one more.json", FRAME[:1].to_json(orient="records", lines=True))
+    assert n_rows(tmp_path) == len(FRAME) + 6
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("sales.txt", FRAME.to_csv(index=False), "may be a copy"),
+        ("late.json", FRAME.to_json(orient="records"), "is not JSON Lines"),
+    ],
+    ids=["copy", "list"],
+)
+def test_rows_that_cannot_be_taken_are_not_skipped(tmp_path, name, content, cause):
+    put(tmp_path / "sales.parquet", FRAME)
+    put(tmp_path / name, content)
+    with pytest.raises(glr.DataError, match=f"{name} .*{cause}"):
+        n_rows(tmp_path)

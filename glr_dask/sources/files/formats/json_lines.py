@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Container, Mapping
+from collections import Counter
+from collections.abc import Collection, Container, Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -12,7 +13,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from glr_dask.errors import DataError
-from glr_dask.sources.columns import Kind, decoded, kind_of
+from glr_dask.sources.columns import Kind, decoded, kind_of, loose
 from glr_dask.sources.files.file import File
 from glr_dask.sources.files.formats import spelling
 from glr_dask.sources.files.formats.lines import Block, Lines
@@ -42,6 +43,17 @@ class JsonLines(Lines):
                 "If it is truncated, write it again. Read other JSON with pandas.read_json."
             ) from None
         self.has_rows = bool(self.columns)
+        if len(set(map(loose, self.columns))) < len(self.columns):
+            self._merge_spellings()
+
+    def _merge_spellings(self) -> None:
+        """Keys that differ only in case are one column, unless some row has both."""
+        counts = (Counter(map(loose, row)) for row in self.records)
+        twins = {key for count in counts for key, n in count.items() if n > 1}
+        first = {loose(key): key for key in reversed(self.columns)}
+        names = {key: key if loose(key) in twins else first[loose(key)] for key in self.columns}
+        self.records = [{names[key]: value for key, value in row.items()} for row in self.records]
+        self.columns = list(dict.fromkeys(names.values()))
 
     def sample(self, column: str) -> pa.Array:
         try:
@@ -62,10 +74,18 @@ class JsonLines(Lines):
         return spelling.type_spelt(some, ".", False) if is_amount else values.type
 
     def parse(self, block: Block, types: Mapping[str, pa.DataType]) -> Mapping[str, pa.Array]:
-        """With the types known, the other keys are skipped, and so may hold anything."""
+        """A gap may be a value under another spelling of its key."""
         if not block.text.strip():
             return dict.fromkeys(types, pa.nulls(0))
-        text = _NAN.sub(b": null", block.text) if b"NaN" in block.text else block.text
+        parsed = self._parse(block.text, types)
+        counts = Counter(map(loose, {*self.columns, *types}))
+        gappy = [name for name in types if parsed[name].null_count and counts[loose(name)] == 1]
+        text = _respelt(block.text, gappy) if gappy else block.text
+        return parsed if text == block.text else self._parse(text, types)
+
+    def _parse(self, text: bytes, types: Mapping[str, pa.DataType]) -> Mapping[str, pa.Array]:
+        """With the types known, the other keys are skipped, and so may hold anything."""
+        text = _NAN.sub(b": null", text) if b"NaN" in text else text
         if b"Infinity" in text:
             text = _INFINITY.sub(partial(self._without_infinity, types), text)
         expected = {name: self._stored_type(name, kind) for name, kind in types.items()}
@@ -104,3 +124,19 @@ class JsonLines(Lines):
         )
         found, absent = set(table.column_names), pa.nulls(table.num_rows)
         return {name: table[name].combine_chunks() if name in found else absent for name in wanted}
+
+
+def _respelt(text: bytes, names: Collection[str]) -> bytes:
+    """With these names for the keys that differ from them only in case or surrounding spaces."""
+
+    def any_of(texts: Collection[str]) -> str:
+        written = {form for each in texts for form in (each, json.dumps(each)[1:-1])}
+        return f"(?:{'|'.join(map(re.escape, sorted(written)))})"
+
+    def in_any_case(name: str) -> str:
+        return "".join(any_of({c, c.lower(), c.upper()}) for c in name.strip())
+
+    alike = "|".join(map(in_any_case, names))
+    key = rf'"(?<!\\")(?!{any_of(names)}") *(?:{alike}) *"(?=\s*:)'
+    proper = {loose(name): json.dumps(name).encode() for name in names}
+    return re.sub(key.encode(), lambda old: proper.get(loose(json.loads(old[0])), old[0]), text)

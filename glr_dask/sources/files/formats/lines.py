@@ -16,6 +16,7 @@ from math import ceil
 from typing import IO, NamedTuple, cast
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from glr_dask.errors import DataError
 from glr_dask.sources.columns import Kind, kind_of, loose
@@ -264,14 +265,7 @@ class Lines(Contents):
         order = self.file.options.day_first
         if order is None:
             if column not in self._day_orders:
-                shown = (spelling.day_orders(some) for some, _ in self._survey(column))
-                if (found := next(filter(None, shown), None)) is None:
-                    raise spelling.Misspelt(
-                        f"has dates such as {values.drop_null()[0].as_py()!r}, which may have the "
-                        "day or the month first. Pass scan_csv(..., day_first=True) or "
-                        "day_first=False."
-                    )
-                self._day_orders[column] = max(found)
+                self._day_orders[column] = self._shown_order(column, values)
             order = self._day_orders[column]
         if orders - {order}:
             raise spelling.Misspelt(
@@ -279,3 +273,20 @@ class Lines(Contents):
                 "or the option day_first. Write them all one way, best as 2026-01-31."
             )
         return order
+
+    def _shown_order(self, column: str, values: pa.Array) -> bool:
+        """Whether the day is first, by the first dates in the file that leave no doubt."""
+        seen = values[:0]
+        for some, _ in self._survey(column):
+            seen = pa.concat_arrays([seen, some.cast(pa.string())]).unique()
+            if (orders := spelling.day_orders(seen)) and not spelling.may_be_year_first(seen):
+                return max(orders)
+            seen = pc.utf8_slice_codeunits(seen, 0, len("31. 01. 2026"))  # Times would pile up.
+        doubt = "the day or the month first. Pass scan_csv(..., day_first=True) or day_first=False."
+        if orders:
+            doubt = (
+                "the day or the year first. If it is the day, pass scan_csv(..., day_first=True). "
+                "If it is the year, write it with four digits."
+            )
+        example = values.drop_null()[0].as_py()
+        raise spelling.Misspelt(f"has dates such as {example!r}, which may have {doubt}")

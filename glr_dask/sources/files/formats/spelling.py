@@ -23,6 +23,8 @@ _TIME = r"([T, ]+\d\d?:\d\d.*)?$"
 _DAY = r"([0-2]?\d|3[01])"
 _NTH = rf"{_DAY}(st|nd|rd|th)?"
 _DAY_AND_MONTH = r"^(?P<first>\d\d?)[-/.] ?(?P<second>\d\d?)[-/.] ?\d\d"
+_YEAR_FIRST = r"^\d\d[-/.](0?[1-9]|1[0-2])[-/.](0[1-9]|[12]\d|3[01])([T, ]|$)"
+_SHORTEST_MONTH = 28
 _DATES = (
     rf"\d{{4}}[-/.](\d\d?|{_MONTH})[-/.]\d\d?",  # 2026-01-31
     r"\d\d?[-/.] ?\d\d?[-/.] ?\d{4}",  # 31.1.2026
@@ -160,6 +162,13 @@ def day_orders(texts: pa.Array) -> set[bool] | None:
         return None
     first, second = (pc.max(part.cast(pa.int8())).as_py() for part in parts.flatten())
     return {order for order, largest in ((True, first), (False, second)) if largest > 12}
+
+
+def may_be_year_first(texts: pa.Array) -> bool:
+    """Whether all are such as 26/01/31, and their first numbers too few to be a month's days."""
+    dates = _matching(texts.unique(), _DAY_AND_MONTH)
+    years = pc.utf8_slice_codeunits(dates, 0, 2).unique()
+    return 0 < len(_matching(dates, _YEAR_FIRST)) == len(dates) and len(years) < _SHORTEST_MONTH
 
 
 def to_dates(texts: pa.Array, day_first: bool) -> pa.Array:

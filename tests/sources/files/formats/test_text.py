@@ -391,10 +391,11 @@ def test_json_with_quoted_amounts_and_an_infinity(tmp_path):
 
 
 def test_each_file_of_a_series_counts_and_no_backup(tmp_path):
+    put(tmp_path / "notes.txt", "x,y\nthe price,the sales\n")
     put(tmp_path / "day1.csv", "x,y\n1,0\n")
     put(tmp_path / "day2.txt", "x,y\n2,0\n")
     put(tmp_path / "day10.json", '{"x": 3}')
-    for name in ("day1.json", "day1.csv.bak", "day1.csv~", "~$day1.csv", "notes.txt"):
+    for name in ("day1.json", "day1.csv.bak", "day1.csv~", "~$day1.csv"):
         put(tmp_path / name, "x,y\n9,0\n")
     assert sorted(read_columns(scan_csv(tmp_path), "x")["x"]) == [1, 2, 3]
 
@@ -410,3 +411,29 @@ def test_padded_digits_are_numbers_where_only_numbers_will_do(kind, tmp_path):
         assert_allclose(found.coef_, expected.coef_)
         assert_allclose(expected.predict(path), expected.predict(rows))
     assert glr.LinearRegression(formula="a ~ C(m)").fit(path).terms_[0].endswith("[02]")
+
+
+@pytest.mark.parametrize("spelt", ["Ümsatz", "ümsatZ", " ümsatz "])
+@pytest.mark.parametrize("escaped", [True, False])
+def test_a_key_may_change_its_case_within_a_file(spelt, escaped, any_size, tmp_path):
+    rows = [{"ümsatz" if i < 200 else spelt: i, "note": f'"{spelt}": 1'} for i in range(400)]
+    text = "\n".join(json.dumps(row, ensure_ascii=escaped) for row in rows)
+    found = read_columns(put(tmp_path / "rows.jsonl", text), "ümsatz", "note")
+    assert found == {"ümsatz": list(range(400)), "note": [row["note"] for row in rows]}
+
+
+def test_keys_that_share_a_row_are_two_columns(tmp_path):
+    path = put(tmp_path / "rows.jsonl", '{"a": 1, "A": 2}\n{"A": 3}\n{"a": 4}\n')
+    assert read_columns(path, "a") == {"a": [1, None, 4]}
+    assert read_columns(path, "A") == {"A": [2, 3, None]}
+
+
+def test_dates_that_may_start_with_their_year_are_refused(any_size, tmp_path):
+    path = put(tmp_path / "rows.csv", DATED.assign(day=DAYS.strftime("%y/%m/%d")).to_csv())
+    with pytest.raises(glr.DataError, match="the day or the year first"):
+        read_columns(path, "day")
+    put(path, DATED.assign(day=DAYS.strftime("%d/%m/%y")).to_csv())
+    assert_like(path, DATED)
+    put(path, "day,y\n26/01/31,1\n")
+    (found,) = read_columns(scan_csv(path, day_first=True), "day")["day"]
+    assert pd.Timestamp(found) == pd.Timestamp("2031-01-26")
