@@ -117,6 +117,9 @@ class AbsorbedSteps(Absorbing[Sifted]):
             infinite.append(runs | (far != 0))
         n_removed = joint.moments.n_rows - problem.n_rows
         fit = replace(fit, effects=tuple(effects))
+        if descent.escapes and not (fit.separated or self.among_features):
+            # No term runs, and no level would alone: so it takes several effects together.
+            fit = replace(fit, separated=[":".join(own) for own in self.design.absorbed])
         return Absorbed(fit, sifted.kept, n_removed, infinite=tuple(infinite))
 
     def _sift(self, survey: EffectSurvey, classes: np.ndarray | None) -> Solver[Sifted]:

@@ -126,6 +126,26 @@ def test_a_term_that_separates_is_named_and_leaves_the_others_exact():
     assert_allclose(model.coef_[:4], poisson().fit(frame[~frame["never"]], "count").coef_, 1e-6)
 
 
+@pytest.mark.parametrize("options", [{}, {"alpha": 0.02, "l1_ratio": 0.5}], ids=str)
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+def test_effects_that_separate_only_together_are_named_and_leave_the_slopes_exact(family, options):
+    """The workers of one town have only zeros in the other's firms, whose own never leave."""
+    rng = np.random.default_rng(3)
+    worker, firm, a = rng.integers(8, size=900), rng.integers(6, size=900), rng.normal(size=900)
+    frame = pd.DataFrame({"worker": worker, "firm": firm, "a": a})
+    frame["y"] = 1.0 * (a + rng.logistic(size=900) > 0) * ((worker < 4) == (firm < 3))
+    frame, rest = frame[(worker < 4) | (firm >= 3)], frame[(worker < 4) == (firm < 3)]
+    model = glr.GLM(family, formula="y ~ a | worker + firm", **options)
+    with pytest.warns(glr.SeparationWarning, match="worker.*firm"):
+        slopes = model.fit(frame).coef_
+    assert model.report_.separated == ["worker", "firm"]
+    assert_allclose(model.predict(frame.drop(rest.index)), 0, atol=1e-8)
+    assert np.isfinite(model.coef_table()["coef"]).all() and model.summary()
+    if options:  # A penalty is set against the mean loss of all the rows.
+        model.set_params(alpha=options["alpha"] * len(frame) / len(rest))
+    assert_allclose(slopes, model.fit(rest).coef_, 1e-7)
+
+
 @pytest.mark.parametrize("options", [{"alpha": 0.05, "l1_ratio": 0.6}, {"bounds": {"b": (0.1, 1)}}])
 def test_a_penalty_or_a_bound_acts_on_the_other_terms(options):
     kept = informative(FRAME, EFFECTS, "count", [0])
