@@ -32,7 +32,7 @@ from glr_dask.solvers.problem import Problem
 from glr_dask.solvers.rank import Inverse
 from glr_dask.solvers.singletons import Peeled, peel
 from glr_dask.summaries.derivatives import Likelihood
-from glr_dask.summaries.effect_levels import ByLevel, EffectLevels
+from glr_dask.summaries.effect_levels import ByLevel, EffectLevels, sorted_by_effect
 from glr_dask.summaries.effect_steps import (
     Census,
     Curvature,
@@ -40,6 +40,7 @@ from glr_dask.summaries.effect_steps import (
     EffectSurvey,
     SurveyEffects,
     TakeCensus,
+    census_without_zeros,
 )
 from glr_dask.summaries.effect_sums import EffectSums
 from glr_dask.summaries.moments import Moments, SumMoments
@@ -80,6 +81,8 @@ class Start:
 
 class AbsorbedSteps(Absorbing[Sifted]):
     def summarise(self, dataset: Dataset, warm: bool) -> Mapping[Key, Sifted]:
+        if not self.among_features:
+            dataset.recode(sorted_by_effect)
         census = TakeCensus(self.options.family, self.options.frequency)
         survey = self.first_pass(
             dataset, SurveyEffects(self.design.joint_shape, self.members, census)
@@ -143,7 +146,8 @@ class AbsorbedSteps(Absorbing[Sifted]):
                 own + _FAR * (np.sign(own) + new) for own, new in zip(far, found, strict=True)
             )
             fitted = levels.without(tuple(own != 0 for own in far))
-            rest = yield from fitted.answering(ask(question))
+            rest = census_without_zeros(census, fitted.excluded)
+            rest = rest or (yield from fitted.answering(ask(question)))
             self.require_rows(peeled.removed if rest else (np.ones(1, bool),))
             census = rest.spread(levels.levels)
         kept = levels.without(peeled.removed) if len(peeled.rows) else fitted

@@ -45,6 +45,15 @@ def merge_sorted(
 
 
 @compiled
+def order_by_code(codes: Codes, free: OutIndices, order: OutIndices) -> None:
+    """A stable counting sort. Each level's part of the `order` is `free` from some place on."""
+    for row in range(len(codes)):
+        code = np.uint32(codes[row])
+        order[np.uint64(free[code])] = row
+        free[code] += 1
+
+
+@compiled
 def add_rows(out: OutFloats2, places: Codes, rows: Floats2) -> None:
     for i in range(len(places)):
         place = np.uint32(places[i])
@@ -60,12 +69,22 @@ def add_columns(
     width = np.uint64(out.shape[1])
     first_plain, flat = width - np.uint64(len(plain)), out.reshape(-1)
     starts = np.empty(_RUN, np.uint64)
+    # Three columns go together, or rows of one level would each wait for the sum before.
+    one, two, three = np.uint64(1), np.uint64(2), np.uint64(3)
+    n_threes = np.uint64(len(weighted) // 3 * 3)
     for first in range(0, len(codes), _RUN):
         run = slice(first, first + _RUN)
         own, scales = codes[run], weight[run]
         for i in range(len(own)):
             starts[i] = np.uint64(own[i]) * width
-        for j in range(np.uint64(len(weighted))):
+        for j in range(np.uint64(0), n_threes, three):
+            a, b, c = weighted[j, run], weighted[j + one, run], weighted[j + two, run]
+            for i in range(len(own)):
+                at, scale = starts[i] + j, scales[i]
+                flat[at] += scale * a[i]
+                flat[at + one] += scale * b[i]
+                flat[at + two] += scale * c[i]
+        for j in range(n_threes, np.uint64(len(weighted))):
             column = weighted[j, run]
             for i in range(len(own)):
                 flat[starts[i] + j] += scales[i] * column[i]

@@ -9,7 +9,7 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from glr_dask.errors import ChangingRowsError
-from glr_dask.kernels.effects import subtract_levels
+from glr_dask.kernels.effects import order_by_code, subtract_levels
 from glr_dask.matrix.block import DesignBlock
 from glr_dask.matrix.joint_levels import JointLevels
 from glr_dask.matrix.layout import WorkingLayout, WorkingShape
@@ -32,6 +32,17 @@ ByLevel: TypeAlias = tuple[np.ndarray, ...]
 """An array for each effect, with a row for each of its levels."""
 
 _TILE_CELLS = 1 << 18
+_CACHED_LEVELS = 20_000  # The sums of so few levels stay in the processor's cache in any order.
+
+
+def sorted_by_effect(block: DesignBlock) -> DesignBlock:
+    """In the order of the effect with the most levels, whose sums a pass then visits in turn."""
+    largest = max(block.effects, key=lambda effect: len(effect.levels))
+    if len(largest.levels) <= _CACHED_LEVELS:
+        return block
+    counts, order = np.bincount(largest.codes), np.empty(block.n_rows, np.int64)
+    order_by_code(largest.codes, np.cumsum(counts) - counts, order)
+    return block.gathered(order)
 
 
 def _own_levels(members: Members, block: DesignBlock) -> list[tuple[JointLevels, np.ndarray]]:

@@ -15,7 +15,7 @@ from glr_dask.matrix.layout import WorkingShape
 from glr_dask.matrix.working import WorkingMatrix, gram_of
 from glr_dask.stored import stored
 from glr_dask.summaries.derivatives import response
-from glr_dask.summaries.effect_levels import Members, plain_layout, with_own_levels
+from glr_dask.summaries.effect_levels import ByLevel, Members, plain_layout, with_own_levels
 from glr_dask.summaries.effect_moments import row_counts
 from glr_dask.summaries.effect_sums import NO_COLUMNS, EffectSums, add_by_level, empty_sums
 from glr_dask.summaries.moments import Moments, SumMoments
@@ -54,10 +54,29 @@ class TakeCensus(Question[EffectSums]):
         columns[Census.WEIGHT] = 1.0 if block.weight is None else block.weight
         columns[Census.TARGET] = columns[Census.WEIGHT] * y
         columns[Census.UP], columns[Census.DOWN] = best > -np.inf, best != np.inf
-        sums = empty_sums(block, len(Census))
+        sums, ones = empty_sums(block, len(Census)), np.ones(block.n_rows)
         for own, effect in zip(sums, block.effects, strict=True):
-            add_columns(own, effect.codes, NO_COLUMNS, columns[0], columns)
+            add_columns(own, effect.codes, columns, ones, NO_COLUMNS)
         return EffectSums.of(block, sums, columns[Census.ROWS])
+
+
+def census_without_zeros(census: EffectSums, removed: ByLevel) -> EffectSums | None:
+    """The census less the rows of the `removed` levels, or None if it takes a pass to tell.
+
+    Unweighted counts of 0 add only to their levels' numbers of rows, which two effects' table has.
+    """
+    counts, others = [Census.ROWS, Census.WEIGHT, Census.DOWN], [Census.TARGET, Census.UP]
+    pairs = list(zip(census.sums, removed, strict=True))
+    are_zeros = not any(own[gone][:, others].any() for own, gone in pairs)
+    are_alike = all((own[:, c] == own[:, Census.ROWS]).all() for own, _ in pairs for c in counts)
+    if not (len(pairs) == 2 and are_zeros and are_alike):
+        return None
+    table = census.tables[0].copy()
+    table.data[np.repeat(removed[0], np.diff(table.indptr)) | removed[1][table.indices]] = 0
+    sums = tuple(own.copy() for own in census.sums)
+    for own, axis in zip(sums, (1, 0), strict=True):
+        own[:, counts] = table.sum(axis)[:, None]
+    return replace(census, sums=sums, tables=(table,))
 
 
 @stored("effect_survey")

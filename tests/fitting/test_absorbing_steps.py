@@ -81,6 +81,26 @@ def test_removed_levels_predict_their_rows_but_are_not_among_the_effects(tmp_pat
     assert_allclose(plain["std_error"], expected.bse[:4], 1e-6)
 
 
+def test_levels_of_zeros_cost_no_pass_though_they_leave_singletons():
+    frame = FRAME.assign(count=FRAME["count"] * (FRAME["year"] != FRAME["year"].min()), two=2.0)
+    kept = informative(frame, EFFECTS, "count", [0])
+    model, weighted = poisson().fit(frame, "count"), poisson().fit(frame, "count", "two")
+    assert model.report_.n_rows == weighted.report_.n_rows == len(kept)
+    assert model.report_.n_passes < weighted.report_.n_passes
+    expected = with_dummies(kept, EFFECTS, "count", sm.families.Poisson())
+    assert_allclose(model.coef_, expected.params[:4], 1e-7)
+    assert_allclose(model.effects_["year"], weighted.effects_["year"], atol=1e-7)
+
+
+def test_rows_that_are_sorted_by_their_largest_effect_give_the_same_fit(files, monkeypatch):
+    def table():
+        return poisson().fit(files, "count", "w", offset="shift", cluster="firm").coef_table()
+
+    expected = table()
+    monkeypatch.setattr("glr_dask.summaries.effect_levels._CACHED_LEVELS", 0)
+    assert_allclose(table(), expected, 1e-7)
+
+
 def test_a_classifier_takes_any_two_labels():
     frame = FRAME.assign(answer=np.where(FRAME["label"], "yes", "no")).sort_values("answer")
     model = glr.LogisticRegression(features=FEATURES, absorb=EFFECTS)
