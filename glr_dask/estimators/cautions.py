@@ -27,7 +27,12 @@ def cautions(model: Model) -> Iterator[Warning]:
             f"{listing(report.aliased, 20)}: constant or a linear combination of {others}"
             f"{where} and so aliased, with the coefficient 0. See report_.aliased."
         )
-    if report.separated:
+    if report.separated and report.separated == [effect.name for effect in model.effects]:
+        yield SeparationWarning(
+            f"{listing(report.separated)}: together these effects fit some rows perfectly, and so "
+            "run to infinity. The slopes are those of the other rows, but all count in n_rows."
+        )
+    elif report.separated:
         yield SeparationWarning(
             f"{listing(report.separated, 20)}: these terms separate the target{where} so their "
             "coefficients run to infinity and mean nothing. Add a penalty, or merge rare levels."

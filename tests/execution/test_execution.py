@@ -300,8 +300,9 @@ def test_annotations_are_honoured(data):
     X = np.random.default_rng(0).random((40, 2))
     with dask.annotate(retries=1, resources={"GPU": 1}):
         lazy = da.from_array(X, (10, 2)).map_blocks(fail_at_first, meta=X[:0])
-    with threaded_client(resources={"GPU": 1}):
-        model = glr.LinearRegression().fit(lazy, X @ [1, 2])
+    with threaded_client(resources={"GPU": 1}) as client:
+        model = glr.LinearRegression(refine=False).fit(lazy, X @ [1, 2])
+        assert eventually(lambda: not client.cluster.scheduler.tasks)  # Their retries are used up.
         assert_allclose(model.coef_, [1, 2])
         predicted = model.predict(lazy)
         assert predicted.dask.layers[lazy.name].annotations["retries"] == 1

@@ -32,9 +32,14 @@ def has_rows_like(file: File, neighbour: File) -> bool:
         return False
     if own is None:  # Reading it will say what is wrong.
         return True
-    return any(
-        _is_number(data, theirs) and _is_number(own, ours) for theirs, ours in shared.items()
-    )
+    pairs = shared.items()
+    has_rows = any(_is_number(data, theirs) and _is_number(own, ours) for theirs, ours in pairs)
+    if has_rows and file.format not in ("CSV", neighbour.format):
+        raise DataError(
+            f"{file.url} may be one more row, or may describe the data, as a list of means does. "
+            "End its name with .jsonl if it is data, or start it with _ if it is not."
+        )
+    return has_rows
 
 
 def _opened(file: File) -> Opened | None:

@@ -225,7 +225,7 @@ def test_rows_are_told_from_notes_by_their_columns(tmp_path):
     put(tmp_path / "settings.json", '{"y": 1, "seed": 3}')
     assert n_rows(tmp_path) == len(FRAME)
     put(tmp_path / "late.txt", FRAME[:5].to_csv(sep="\t", index=False))
-    put(tmp_path / "one more.json", FRAME[:1].to_json(orient="records", lines=True))
+    put(tmp_path / "one more.jsonl", FRAME[:1].to_json(orient="records", lines=True))
     assert n_rows(tmp_path) == len(FRAME) + 6
 
 
@@ -234,8 +234,9 @@ def test_rows_are_told_from_notes_by_their_columns(tmp_path):
     [
         ("sales.txt", FRAME.to_csv(index=False), "may be a copy"),
         ("late.json", FRAME.to_json(orient="records"), "is not JSON Lines"),
+        ("means.json", FRAME.mean(numeric_only=True).reindex(FRAME.columns).to_json(), "one more"),
     ],
-    ids=["copy", "list"],
+    ids=["copy", "list", "object"],
 )
 def test_rows_that_cannot_be_taken_are_not_skipped(tmp_path, name, content, cause):
     put(tmp_path / "sales.parquet", FRAME)
