@@ -153,7 +153,9 @@ class Problem:
             if self.n_outputs == 1 and not self.case.no_intercept:
                 level = loss.family.link(loss.y.mean()) - np.log(np.exp(offset).mean())
                 start[0, : self.n_levels[0] if self.n_levels else 1] = level
-        return solving.minimise(loss, X, weight, offset, self.penalty, start, self.unit)
+        more = self.weight.sum() / weight.sum()  # The penalty is set against all the rows.
+        penalty = replace(self.penalty, l1=more * self.penalty.l1, l2=more * self.penalty.l2)
+        return solving.minimise(loss, X, weight, offset, penalty, start, self.unit)
 
 
 def solve(case, table, target="y", alpha=0.0):
@@ -219,11 +221,7 @@ def _find_separation(problem, answer):
     separated = solving.separated_rows(problem.X, pushes, problem.penalty)
     if not separated.any():
         return False
-    # Rows that the effects alone separate leave every coefficient finite, with none to warn of.
-    by_effects = problem.X * ~problem.to_raw.any(axis=1)
-    answer.is_separated = (
-        separated > solving.separated_rows(by_effects, pushes, problem.penalty)
-    ).any()
+    answer.is_separated = True
     if problem.case.family != "theta" and len(set(problem.loss.y[~separated])) > 1:
         b, converged = problem.minimise(~separated)
         if converged:

@@ -18,6 +18,7 @@ SEEDS = {
     "HC3 at a leverage near 1": [3838],
     "slow steps by the expected curvature": [111, 277, 779, 832, 2097, 2107, 3826],
     "no separation under an inverse link": [3421],
+    "a penalty, and rows that two effects separate together": [3501],
     "steps that pass the pole of an inverse link": [3862],
 }
 
