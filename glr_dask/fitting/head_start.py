@@ -13,6 +13,7 @@ from functools import partial
 import numpy as np
 
 from glr_dask.design.coefficients import CoefficientIndex
+from glr_dask.design.design import Design
 from glr_dask.errors import DataError
 from glr_dask.execution.passes import check_cluster
 from glr_dask.execution.plan import Plan
@@ -79,8 +80,9 @@ class HeadStart(Method[FirstStep]):
 
     def _first_step(self, dataset: Dataset) -> FirstStep:
         design, options, head = self.design, self.options, _Head.of(dataset)
-        surveyor = Surveyor(design.joint_shape, options.family, options.frequency, MAX_WIDTH, 1.0)
-        survey = head.summary(replace(surveyor, sampling=0.5 / head.share), recipe=None)
+        size = min(_growth(design), 3.0)  # Reading few columns leaves memory for larger samples.
+        surveyor = Surveyor(design.joint_shape, options.family, options.frequency, MAX_WIDTH, size)
+        survey = head.summary(replace(surveyor, sampling=size / 2 / head.share), recipe=None)
         terms = CoefficientIndex.of(
             design, XYMoments(design, survey.moments).layout, options.coding
         )
@@ -98,6 +100,11 @@ class HeadStart(Method[FirstStep]):
         return FirstStep(survey, _on_all_rows(setup, options, start, sums, totals), start, sums)
 
 
+def _growth(design: Design) -> float:
+    """How many working columns each column that is read makes, as by splines."""
+    return max(design.shape.n_dense / len(design.request().columns), 1.0)
+
+
 class _Head(Dataset):
     """A tenth or less of a large source, in partitions that are spread evenly through it."""
 
@@ -109,7 +116,7 @@ class _Head(Dataset):
     def of(dataset: Dataset) -> _Head:
         source = dataset.source
         provenance = source.provenance()
-        if provenance is None or provenance.n_bytes < _HEAD_BYTES:
+        if provenance is None or provenance.n_bytes * _growth(dataset.design) < _HEAD_BYTES:
             raise UnsuitableError
         plan = source.plan(dataset.design.request())
         count = min(max(len(plan.parts) // 10, 2), _HEAD_PARTS)

@@ -85,15 +85,24 @@ def evaluate_pieces(
     from the break before it. The first piece is measured from the break after it.
     """
     _, n_active, n_powers = coefficients.shape
-    for tile in range(0, len(x), 1024):
-        out[:, tile : tile + 1024] = 0.0
-        for i in range(tile, min(tile + 1024, len(x))):
-            piece = 0
-            for k in range(len(breaks)):
-                piece += x[i] >= breaks[k]
-            distance = x[i] - breaks[max(piece - 1, 0)]
-            for j in range(n_active):
-                value = coefficients[piece, j, 0]
-                for power in range(1, n_powers):
-                    value = value * distance + coefficients[piece, j, power]
-                out[first[piece] + j, i] = value
+    pieces, distances, values = np.empty(1024, np.int64), np.empty(1024), np.empty(1024)
+    for start in range(0, len(x), 1024):  # Each inner loop runs over a tile, as vectors.
+        tile = x[start : start + 1024]
+        pieces[:] = 0
+        for edge in breaks:
+            for i in range(len(tile)):
+                pieces[i] += tile[i] >= edge
+        for i in range(len(tile)):
+            distances[i] = tile[i] - breaks[np.uint64(max(pieces[i] - 1, 0))]
+        for j in range(len(out)):
+            column = out[j, start:]
+            for i in range(len(tile)):
+                column[i] = 0.0
+        for j in range(n_active):
+            values[:] = 0.0
+            for power in range(n_powers):
+                table = coefficients[:, j, power].copy()
+                for i in range(len(tile)):
+                    values[i] = values[i] * distances[i] + table[np.uint64(pieces[i])]
+            for i in range(len(tile)):
+                out[np.uint64(first[np.uint64(pieces[i])] + j), np.uint64(start + i)] = values[i]

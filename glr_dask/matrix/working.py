@@ -227,7 +227,7 @@ def dense_tiles(block: DesignBlock, layout: WorkingLayout, least: int = 0) -> It
     if layout.shape.n_numeric > 100:
         return iter([block])
     # Each strip costs a call for each tile, so many strips need long tiles.
-    n_rows = max(_TILE_CELLS // 2 // layout.shape.n_numeric, 4096, 256 * len(block.numbers))
+    n_rows = max(_TILE_CELLS // 2 // layout.shape.n_numeric, 10_240, 256 * len(block.numbers))
     return block.tiles(max(min(n_rows, 1 << 15), least))
 
 

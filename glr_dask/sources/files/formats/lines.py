@@ -24,7 +24,7 @@ from glr_dask.sources.files.file import Bytes, File
 from glr_dask.sources.files.formats import spelling
 from glr_dask.sources.files.formats.contents import Batch, Contents, Section, Selection
 
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 24 << 20
 HEAD_BYTES = 256 << 10
 WINDOW_BYTES = 64 << 10  # The text in which the end of a block is looked for, at first.
 SURVEY_BYTES = 32 << 20  # The text that has a say in whether a category is a number.
