@@ -24,7 +24,7 @@ from glr_dask.sources.source import Request
 LABEL = "<label>"
 MISSING, OTHER = "(missing)", "(other)"
 
-_BATCH_CELLS = 2_700_000  # With smaller batches, threads spend their time waiting for the GIL.
+_BATCH_CELLS = 3_400_000  # With smaller batches, threads spend their time waiting for the GIL.
 _ARRAYS = ("<y>", "<sample_weight>", "<offset>", "<exposure>", "<cluster>", "<folds>", "<groups>")
 
 

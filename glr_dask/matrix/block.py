@@ -80,6 +80,23 @@ class DesignBlock:
             categories=tuple(column.pruned() for column in categories),
         )
 
+    def tallied(self) -> DesignBlock:
+        """Each label, or each of the targets 0 and 1, once with its total weight.
+
+        That is all that an intercept depends on. Rows that differ in more stay as they are.
+        """
+        if self.offset is not None or self.key is not None or len(self.targets) > 1:
+            return self
+        column = self.label or Coded(np.array([0.0, 1.0]), self.targets[0] == 1)
+        if self.label is None and (column.codes != self.targets[0]).any():
+            return self
+        totals = np.bincount(column.codes, self.weight).astype(float)
+        codes = np.flatnonzero(totals)
+        block = DesignBlock(len(codes), weight=totals[codes])
+        if self.label is None:
+            return replace(block, targets=(codes.astype(float),))
+        return replace(block, label=Coded(column.levels, codes))
+
     def take(self, rows: np.ndarray | slice) -> DesignBlock:
         """The rows at some positions. Levels stay, even if no row has them any more."""
 

@@ -114,7 +114,7 @@ class Likelihood:
         """A block in pieces that stay small, however many classes there are."""
         n_rows = _BATCH_CELLS
         if self.layout.width == 1:  # Spare the null model cutting up the features.
-            block = replace(block, numbers=(), sparse=None, categories=())
+            block = replace(block, numbers=(), sparse=None, categories=()).tallied()
         if self.classes is not None and len(self.classes) > 2:  # Their sums are made for each tile.
             n_rows = max(_CLASS_CELLS // len(self.classes), 1_000, 4 * self.layout.width)
             n_rows = min(n_rows, 4 * _BATCH_CELLS // len(self.classes))
